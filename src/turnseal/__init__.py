@@ -1,0 +1,1 @@
+"""Turnseal: nothing said in a conversation can manufacture permission."""

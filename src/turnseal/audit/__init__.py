@@ -1,0 +1,6 @@
+"""The hash-chained log of everything Turnseal decided."""
+
+from turnseal.audit.chain import Verification, record, verify
+from turnseal.audit.events import Event, about, notable
+
+__all__ = ["Event", "Verification", "about", "notable", "record", "verify"]

@@ -1,0 +1,38 @@
+"""Reading the log."""
+
+import msgspec
+
+from turnseal.parsing import Json
+from turnseal.store import Transaction
+
+
+class Event(msgspec.Struct, frozen=True):
+    kind: str
+    at: float
+    tenant: str
+    subject: str
+    detail: Json
+
+
+def about(tx: Transaction, subject: str) -> list[Event]:
+    """The events of one turn, call, approval or control, oldest first."""
+    return _select(tx, "subject = ? ORDER BY seq", subject)
+
+
+def notable(tx: Transaction, limit: int) -> list[Event]:
+    """The latest alerts, and what was stopped or would have been."""
+    # Worded exactly as the partial index is, so that the database uses it.
+    where = "kind IN ('flagged', 'withheld', 'refused', 'alert') ORDER BY at DESC LIMIT ?"
+    return _select(tx, where, limit)
+
+
+def _select(tx: Transaction, where: str, *values: object) -> list[Event]:
+    rows = tx.all(
+        f"SELECT kind, at, tenant, subject, principal, detail FROM audit_events WHERE {where}",
+        *values,
+    )
+    return [
+        Event(kind, at, tenant, subject, owner.decrypt(detail, dict))
+        for kind, at, tenant, subject, principal, detail in rows
+        if (owner := tx.owner_of(tenant, principal))
+    ]

@@ -1,0 +1,91 @@
+"""What stays the same about a message after an honest client has stored it and sent it back."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from turnseal.messages.model import Message, ToolCall
+from turnseal.parsing import Json, load_strict_json
+
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+# Chat front ends put the model's reasoning before its answer, in one of these.
+_WRAPPERS = re.compile(
+    r"""(?:\s*+(?>
+        <(think|thinking|reasoning|thought)>.*?(?:</\1>|\Z)
+      | <details\s++type="reasoning".*?(?:</details>|\Z)
+      | :::thinking.*?(?::::|\Z)
+    ))*""",
+    re.DOTALL | re.VERBOSE,
+)
+
+
+def answer(message: Message) -> str:
+    """An assistant turn's text, less reasoning wrappers and outer whitespace."""
+    return _trim(message.text[len(_wrapper(message)) :])
+
+
+def is_empty(message: Message) -> bool:
+    return not message.calls and not answer(message)
+
+
+def calls(message: Message) -> list[tuple[str, str, bytes]]:
+    return [(call.id, call.name, _arguments(call)) for call in message.calls]
+
+
+def value(parsed: Any) -> bytes:
+    """Parsed JSON as bytes that don't depend on key order, spacing or 40 against 40.0."""
+    return _encode(_whole_numbers(parsed))
+
+
+def form(message: Message) -> bytes:
+    if message.role == "assistant":
+        return _encode((message.role, answer(message), calls(message)))
+    # Passages are cut by offset, so a result's text has to match to the character.
+    return _encode((message.role, message.text, message.call_id, message.media))
+
+
+def additions(message: Message) -> Json:
+    """The parts of an assistant turn that `form` leaves out, by name."""
+    found = {f"field:{name}": content for name, content in message.extra.items()}
+    found |= {f"call:{call.id}": call.extra for call in message.calls if call.extra}
+    if wrapper := _trim(_wrapper(message)):
+        found["wrapper"] = wrapper
+    return found
+
+
+def strip(message: Message, names: tuple[str, ...]) -> Message:
+    return Message(
+        message.role,
+        answer(message) if "wrapper" in names else message.text,
+        tuple(
+            ToolCall(call.id, call.name, call.arguments) if f"call:{call.id}" in names else call
+            for call in message.calls
+        ),
+        extra={k: v for k, v in message.extra.items() if f"field:{k}" not in names},
+    )
+
+
+def _wrapper(message: Message) -> str:
+    match = _WRAPPERS.match(message.text)
+    return match[0] if match else ""
+
+
+def _trim(text: str) -> str:
+    return text.replace("\r\n", "\n").strip()
+
+
+def _arguments(call: ToolCall) -> bytes:
+    try:
+        return value(load_strict_json(call.arguments.strip() or "{}"))
+    except ValueError:
+        return call.arguments.encode()
+
+
+def _whole_numbers(parsed: Any) -> Any:
+    if isinstance(parsed, dict):
+        return {key: _whole_numbers(item) for key, item in parsed.items()}
+    if isinstance(parsed, list):
+        return [_whole_numbers(item) for item in parsed]
+    return int(parsed) if isinstance(parsed, float) and parsed.is_integer() else parsed
