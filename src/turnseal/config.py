@@ -1,0 +1,160 @@
+"""turnseal.yml, validated once. Each area owns its own settings."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from turnseal import limits
+from turnseal.errors import ConfigError
+from turnseal.gate import Policy
+from turnseal.history import HistorySettings
+from turnseal.identity.authenticate import IdentitySettings
+from turnseal.parsing import compose_yaml
+from turnseal.settings import Duration, Section, Url
+from turnseal.trajectory import TrajectorySettings
+
+DEFAULT_FILE = Path("turnseal.yml")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::([^}]*))?\}")
+_MAX_NODES = 200_000  # after aliases are followed
+
+Location = tuple[str | int, ...]
+
+
+class Thresholds(Section):
+    injection: float | None = Field(None, gt=0, le=1)
+    harm: float | None = Field(None, gt=0, le=1)
+    planted: float | None = Field(None, gt=0, le=1)
+
+
+class ScanningSettings(Section):
+    model: Path | None = None
+    thresholds: Thresholds = Thresholds()
+
+
+class ServerSettings(Section):
+    upstream: Url | None = None
+    timeout: Duration = 300  # of silence from the upstream
+    cors_origins: tuple[str, ...] = ()
+
+
+class Config(Policy):
+    store: str = "sqlite:///turnseal.db"
+    key_file: Path | None = None
+    mode: Literal["enforce", "observe"] = "enforce"
+    detectors: bool = True
+    system_prompt: str | None = None
+    history: HistorySettings = HistorySettings()
+    scanning: ScanningSettings = ScanningSettings()
+    trajectory: TrajectorySettings = TrajectorySettings()
+    identity: IdentitySettings = IdentitySettings()
+    server: ServerSettings = ServerSettings()
+
+
+def from_dict(data: object, source: str = "config", root: yaml.Node | None = None) -> Config:
+    try:
+        return Config.model_validate(data)
+    except ValidationError as error:
+        problems = dict.fromkeys(_describe(e, source, root) for e in error.errors())
+        raise ConfigError("\n".join(problems)) from None
+
+
+def from_file(path: str | os.PathLike[str]) -> Config:
+    """Relative paths in the file, and the default store, lie beside the file."""
+    path = Path(path)
+    try:
+        if path.stat().st_size > limits.CONFIG_BYTES:
+            raise ValueError(f"it is larger than {limits.CONFIG_BYTES:,} bytes")
+        root = compose_yaml(path.read_text("utf-8-sig"), aliases=1000)
+        data = _construct(root)
+    except UnicodeError:
+        raise ConfigError(f"{path}: it is not UTF-8. Save it as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(f"{path}, line {line}: {error.problem}") from None
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
+    return _anchored(from_dict({} if data is None else data, str(path), root), path.parent)
+
+
+def _construct(root: yaml.Node | None) -> Any:
+    pending, budget = [root] if root else [], _MAX_NODES
+    done: set[int] = set()
+    while pending:
+        node = pending.pop()
+        if (budget := budget - 1) < 0:
+            raise ValueError("its aliases expand too far")
+        if isinstance(node, yaml.MappingNode):
+            _refuse_repeated_keys(node)
+            pending += [value for _, value in node.value]
+        elif isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        elif id(node) not in done:
+            done.add(id(node))
+            _expand_variables(node)
+    return root and yaml.constructor.SafeConstructor().construct_document(root)
+
+
+def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in node.value:
+        if str(key.value) in seen:  # YAML would silently keep the last
+            raise _at(key, f"the key {key.value!r} is repeated")
+        seen.add(str(key.value))
+
+
+def _expand_variables(node: yaml.Node) -> None:
+    def value(match: re.Match[str]) -> str:
+        found = os.environ.get(match[1], match[2])
+        if found is None:
+            raise _at(node, f"the environment variable {match[1]} is not set")
+        return found
+
+    node.value = _VARIABLE.sub(value, node.value)
+
+
+def _at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+
+
+def _anchored(config: Config, folder: Path) -> Config:
+    store = config.store
+    file = store.removeprefix("sqlite:///")
+    if file not in (store, "", ":memory:"):
+        store = f"sqlite:///{folder.absolute() / file}"
+    key_file = config.key_file or (None if store.startswith("sqlite") else Path("turnseal.keys"))
+    model = config.scanning.model
+    scanning = config.scanning.model_copy(update={"model": model and folder / model})
+    return config.model_copy(
+        update={"store": store, "key_file": key_file and folder / key_file, "scanning": scanning}
+    )
+
+
+def _describe(error: ErrorDetails, source: str, root: yaml.Node | None) -> str:
+    context = error.get("ctx", {})
+    location = (*error["loc"], *context.get("path", ()))
+    if "key" in context:
+        location += (context["key"],)
+    message = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "model_type":
+        message = "expected keys and values here"
+    line = f", line {_line(root, location)}" if root else ""
+    return f"{source}{line}: {'.'.join(map(str, location)) or 'top level'}: {message}"
+
+
+def _line(node: yaml.Node, location: Location) -> int:
+    mark = node.start_mark
+    for step in location:
+        if isinstance(node, yaml.MappingNode):
+            children = {key.value: (key, value) for key, value in node.value}
+        else:
+            items = node.value if isinstance(node, yaml.SequenceNode) else ()
+            children = {str(at): (item, item) for at, item in enumerate(items)}
+        if str(step) in children:
+            key, node = children[str(step)]
+            mark = key.start_mark
+    return int(mark.line) + 1

@@ -1,0 +1,128 @@
+"""Calls that wait for a person. An approval is for exact arguments, and is used once."""
+
+from typing import Literal
+
+import msgspec
+
+from turnseal import limits
+from turnseal.cases import Case, Machine
+from turnseal.errors import NotFound
+from turnseal.gate.decision import Approver
+from turnseal.gate.policy import ApprovalSettings
+from turnseal.gate.trail import Place
+from turnseal.parsing import Json
+from turnseal.store import Owner, Transaction
+
+Verdict = Literal["approved", "rejected", "skipped"]
+_FOLLOWED = 20  # approvals whose outcome one conversation waits to hear
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """What the gate saw. Nothing in it is the model's account of the call."""
+
+    tool: str
+    arguments: Json
+    origins: dict[str, dict[str, list[str]]]
+    rule: str
+    reason: str
+    approver: Approver
+    user: str
+    roles: list[str]
+    connection: str | None
+
+
+class Approval(Request, frozen=True, kw_only=True):
+    id: str
+    status: str
+    tenant: str
+    conversation: str
+    created_at: float
+    expires_at: float | None
+
+
+MACHINE = Machine(
+    kind="approval",
+    body=Request,
+    start="pending",
+    moves={
+        "pending": {"approved", "rejected", "skipped", "timed_out"},
+        "approved": {"executed", "expired"},
+    },
+    lapses={"pending": "timed_out", "approved": "expired"},
+    reported={"approved", "rejected", "skipped", "timed_out"},
+)
+
+
+def view(case: Case[Request]) -> Approval:
+    return Approval(
+        **msgspec.structs.asdict(case.body),
+        id=case.id,
+        status=case.state,
+        tenant=case.owner.tenant,
+        conversation=case.conversation,
+        created_at=case.created_at,
+        expires_at=case.expires_at,
+    )
+
+
+def get(tx: Transaction, owner: Owner, id: str) -> Case[Request]:
+    case = MACHINE.get(tx, id)
+    if case is None or case.owner.principal != owner.principal:
+        raise NotFound(f"This caller has no approval {id[:60]!r}.")
+    return case
+
+
+def open_for(tx: Transaction, digest: bytes) -> Case[Request] | None:
+    """The approval, given or awaited, of exactly this call in this conversation."""
+    cases = MACHINE.select(tx, "digest = ? AND state IN ('approved', 'pending')", digest)
+    live = [case for case in cases if case.state in MACHINE.lapses]
+    return min(live, key=lambda case: case.state != "approved", default=None)
+
+
+def has_room(place: Place) -> bool:
+    rows = place.tx.all(
+        "SELECT COUNT(*) FROM cases WHERE kind = 'approval' AND state = 'pending'"
+        " AND principal = ? AND expires_at > ?",
+        place.owner.principal,
+        place.tx.now,
+    )
+    return bool(rows[0][0] < limits.PENDING_APPROVALS)
+
+
+def request(place: Place, body: Request, digest: bytes, settings: ApprovalSettings) -> str:
+    case = MACHINE.open(
+        place.tx,
+        place.owner,
+        body,
+        conversation=place.conversation.id,
+        digest=digest,
+        lifetime=settings.timeout,
+    )
+    place.trail.approvals = [*place.trail.approvals, case.id][-_FOLLOWED:]
+    return case.id
+
+
+def settle(
+    tx: Transaction, case: Case[Request], verdict: Verdict, settings: ApprovalSettings, *, by: str
+) -> Approval:
+    lifetime = settings.valid_for if verdict == "approved" else None
+    return view(MACHINE.move(tx, case, verdict, lifetime=lifetime, by=by))
+
+
+def lapse_due(tx: Transaction) -> bool:
+    """Time out one approval that nobody has looked at, if there is one."""
+    return bool(MACHINE.select(tx, "expires_at <= ? LIMIT 1", tx.now))
+
+
+def next_report(tx: Transaction, retry_after: float) -> Approval | None:
+    """An outcome to tell the application. It comes up again unless `reported` is called."""
+    for case in MACHINE.select(tx, "report_at <= ? ORDER BY report_at LIMIT 1", tx.now):
+        tx.run("UPDATE cases SET report_at = ? WHERE id = ?", tx.now + retry_after, case.id)
+        return view(case)
+    return None
+
+
+def reported(tx: Transaction, approval: Approval) -> None:
+    tx.run(
+        "UPDATE cases SET report_at = NULL WHERE id = ? AND state = ?", approval.id, approval.status
+    )

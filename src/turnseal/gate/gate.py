@@ -1,0 +1,227 @@
+"""Around the pure decision: read the situation, then record and charge the outcome."""
+
+import logging
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from turnseal import audit
+from turnseal.cases import Case
+from turnseal.gate import approvals, budgets, calls, controls, origins, sequences
+from turnseal.gate.approvals import Request
+from turnseal.gate.decision import Decision, Situation, decide
+from turnseal.gate.policy import Policy, Rule
+from turnseal.gate.proposal import Proposal
+from turnseal.gate.trail import Place
+from turnseal.identity import EVERY_TENANT, roles
+from turnseal.messages import canonical
+from turnseal.parsing import Json
+
+_alerts = logging.getLogger("turnseal.alerts")
+
+
+@dataclass(frozen=True)
+class Gate:
+    policy: Policy
+    enforced: bool = True
+
+    def authorize(
+        self,
+        place: Place,
+        call: Proposal,
+        id: str,
+        *,
+        runs: bool,
+        idempotency_key: str | None = None,
+        approval: Case[Request] | None = None,
+    ) -> Decision:
+        """Decide a call and record it as `id`.
+
+        `runs` is true for the layer that runs the tool, and false for one that hands it on.
+        """
+        place.tx.lock_tenant(place.owner.tenant)  # budgets and approvals span conversations
+        ruling = _Ruling(self, place, call, id, runs, idempotency_key)
+        decision = structs.replace(ruling.settle(approval), enforced=self.enforced)
+        kind = "call" if decision.decision == "allow" else "withheld"
+        audit.record(
+            place.tx,
+            place.owner,
+            kind,
+            decision.id,
+            call=decision,
+            conversation=place.conversation.id,
+        )
+        return decision
+
+    def answer(self, place: Place, call: str, result: str) -> None:
+        tool, vouches = calls.answer(place, call)
+        origins.note_result(place, self.policy, tool, result, vouches=vouches)
+
+    def release_charge(self, place: Place, call: str) -> None:
+        place.tx.lock_tenant(place.owner.tenant)
+        calls.void(place, call)
+        budgets.release(place.tx, call)
+        audit.record(place.tx, place.owner, "charge", call, state="released")
+
+
+class _Ruling:
+    """One call's way through the gate."""
+
+    def __init__(
+        self, gate: Gate, place: Place, call: Proposal, id: str, runs: bool, key: str | None
+    ) -> None:
+        self._policy, self._enforced = gate.policy, gate.enforced
+        self._place, self._call, self._id, self._runs = place, call, id, runs
+        self._digest = self._digest_of(call.args)
+        self._key = place.owner.digest(b"idempotency", key.encode()) if key else None
+        principal = call.principal
+        self._roles = roles.still_held(place.tx, place.owner, principal)
+        self._now = Situation(
+            call.tool,
+            call.args,
+            {
+                "id": principal.id if principal.named else principal.name,
+                "tenant": principal.tenant,
+                "roles": self._roles,
+                "claims": dict(principal.claims),
+            },
+            call.facts,
+            call.fault,
+            controls.in_force(place.tx, place.owner, call.tool),
+            place.trail.scope,
+            call.environment,
+        )
+
+    def settle(self, approval: Case[Request] | None) -> Decision:
+        place, call = self._place, self._call
+        if call.rule is None or call.fault:
+            return self._withhold(self._decide(), None)
+        if self._runs and (id := calls.unclaimed(place, (self._digest, self._digest_of(call.given)))):
+            return self._claim(id)
+        if self._key and (first := calls.repeated(place, self._key)):
+            return self._repeat(call.rule, first)
+        return self._judge(call.rule, approval or approvals.open_for(place.tx, self._in_here()))
+
+    def _claim(self, id: str) -> Decision:
+        """An outer layer released and charged this call. Only what no approval lifts is checked."""
+        self._now.approved_by = "operator"
+        decision = self._decide()
+        if decision.decision != "allow":
+            return self._withhold(decision, None)
+        calls.claim(self._place, id)
+        return structs.replace(decision, id=id, rule="allow", reason="it was already released")
+
+    def _repeat(self, rule: Rule, first: bytes) -> Decision:
+        self._now.approved_by = "operator"
+        if first != self._digest:
+            self._now.fault = "idempotency", "this idempotency key was used for another call"
+        decision = self._decide()
+        if decision.decision != "allow":
+            return self._withhold(decision, None)
+        self._record(vouches=not origins.unvouched(self._place, rule.vouches_if, self._call.args))
+        return structs.replace(decision, rule="allow", reason="it repeats a released call")
+
+    def _judge(self, rule: Rule, approval: Case[Request] | None) -> Decision:
+        alerts = self._read_conversation(rule)
+        if approval and approval.state == "approved":
+            self._now.approved_by = approval.body.approver
+            if lost := sorted(set(approval.body.roles) - set(self._roles)):
+                self._now.fault = "roles", f"since the request, the user lost {', '.join(lost)}"
+        decision = self._decide()
+        for alert in alerts:
+            _alerts.warning("%s: %s (%s)", self._call.tool, alert, self._id)
+            audit.record(self._place.tx, self._place.owner, "alert", self._id, reason=alert)
+        if decision.decision != "allow":
+            return self._withhold(decision, approval)
+        if approval and approval.state == "approved":
+            approvals.MACHINE.move(self._place.tx, approval, "executed", call=self._id)
+        self._release(rule)
+        return decision
+
+    def _read_conversation(self, rule: Rule) -> list[str]:
+        """Fill in the rest of the situation, and return what only deserves an alert."""
+        place, policy, now = self._place, self._policy, self._now
+        now.unvouched = origins.unvouched(place, rule.origins, now.args)
+        now.unvouched_links = origins.unvouched_links(place, rule, now.args)
+        now.asked = now.tool in place.trail.asked
+        now.sensitive = place.trail.sensitive
+        now.spent = [budgets.spent(place, now.tool, budget) for budget in rule.budgets]
+        chains = {
+            f"it completes the sequence `{name}`": policy.sequences[name].then
+            for name in sequences.completed(place, policy, now.tool)
+        }
+        if sequences.is_unusual(place, policy, now.tool) and policy.unusual.then != "ignore":
+            after = f"after {place.trail.last_tool}" if place.trail.last_tool else "first"
+            chains[f"it has never before been called {after}"] = policy.unusual.then
+        now.chains = {reason: then for reason, then in chains.items() if then != "alert"}
+        return list(chains)
+
+    def _release(self, rule: Rule) -> None:
+        place, now = self._place, self._now
+        costs = [(budget, budgets.cost(budget, now.variables)) for budget in rule.budgets]
+        budgets.charge(place, now.tool, self._id, costs)
+        sequences.advance(place, self._policy, now.tool)
+        self._record(vouches=not origins.unvouched(place, rule.vouches_if, now.args))
+
+    def _withhold(self, decision: Decision, approval: Case[Request] | None) -> Decision:
+        place, rule = self._place, self._call.rule
+        if not self._enforced:
+            self._key = None  # it was not allowed, so it must not be repeated as if it had been
+            self._record(vouches=False, claimed=True)
+        elif rule and decision.kill:
+            tenant = EVERY_TENANT if rule.kill_scope == "all" else place.owner.tenant
+            whom = place.owner if rule.kill_scope == "principal" else place.tx.owner(tenant)
+            reason = f"{decision.tool}: {decision.reason}"
+            controls.impose(place.tx, whom, "kill", by="policy", reason=reason)
+        elif rule and decision.decision == "approval":
+            return self._ask(rule, decision, approval)
+        return decision
+
+    def _ask(self, rule: Rule, decision: Decision, approval: Case[Request] | None) -> Decision:
+        place, call = self._place, self._call
+        # With no end user named, there is nobody to confirm.
+        approver = decision.approver if decision.approver and call.principal.named else "operator"
+        if approval and approval.state == "pending":
+            return structs.replace(decision, id=approval.id, approver=approval.body.approver)
+        if approval:  # the user confirmed, but by now it takes an operator
+            approvals.MACHINE.move(place.tx, approval, "expired")
+        if not approvals.has_room(place):
+            return Decision(call.tool, "deny", "approvals", "too many are pending", self._id)
+        body = Request(
+            tool=call.tool,
+            arguments=call.args,
+            origins=origins.describe(place, self._policy, rule, call.args),
+            rule=decision.rule,
+            reason=decision.reason,
+            approver=approver,
+            user=call.principal.id,
+            roles=self._roles,
+            connection=call.connection,
+        )
+        id = approvals.request(place, body, self._in_here(), self._policy.approvals)
+        return structs.replace(decision, id=id, approver=approver)
+
+    def _record(self, *, vouches: bool, claimed: bool = False) -> None:
+        call = self._call
+        if call.rule and call.rule.sensitive is True:
+            self._place.trail.sensitive.add(call.tool)
+        calls.record(
+            self._place,
+            self._id,
+            call.tool,
+            self._digest,
+            idempotency=self._key,
+            claimed=claimed or self._runs,
+            vouches=vouches,
+        )
+
+    def _decide(self) -> Decision:
+        return structs.replace(decide(self._call.rule, self._now), id=self._id)
+
+    def _digest_of(self, args: Json) -> bytes:
+        call = canonical.value([self._call.tool, self._call.environment, args])
+        return self._place.owner.digest(b"call", call)
+
+    def _in_here(self) -> bytes:
+        here = self._place.conversation.id.encode()
+        return self._place.owner.digest(b"approval", self._digest + here)

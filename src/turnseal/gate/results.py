@@ -1,0 +1,66 @@
+"""Find a named field in a tool result, which may be JSON, a Python literal or YAML."""
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from turnseal.gate.values import Value
+from turnseal.parsing import compose_yaml, load_strict_json, unique_keys
+
+
+def parse(text: str) -> Any:
+    """The result as data, or None if it has no single reading. Then no field vouches."""
+    text = text.strip()
+    try:
+        if not text.startswith(("{", "[", "(")):
+            return _from_yaml(compose_yaml(text, aliases=0))
+        try:
+            return load_strict_json(text)
+        except ValueError:
+            return _from_python(ast.parse(text, mode="eval").body)
+    except (ValueError, SyntaxError, RecursionError, MemoryError, yaml.YAMLError):
+        return None
+
+
+def field(data: Any, path: tuple[str, ...]) -> Iterator[Value]:
+    """The values at a path from the top. Lists are looked into, and `*` is any key.
+
+    Where the path ends at an object, its keys are the values: {"ana@x.com": "rw"} names Ana.
+    """
+    if isinstance(data, list):
+        for item in data:
+            yield from field(item, path)
+    elif isinstance(data, dict) and path:
+        for item in data.values() if path[0] == "*" else [data.get(path[0])]:
+            yield from field(item, path[1:])
+    elif isinstance(data, dict):
+        yield from data
+    elif data is not None and not path:
+        yield data
+
+
+def _from_yaml(node: yaml.Node | None) -> Any:
+    # Scalars stay as written, so that YAML doesn't turn an id such as 0123 into 83.
+    if isinstance(node, yaml.MappingNode):
+        return unique_keys((_from_yaml(key), _from_yaml(item)) for key, item in node.value)
+    if isinstance(node, yaml.SequenceNode):
+        return [_from_yaml(item) for item in node.value]
+    if node is None or node.tag.endswith(":null"):
+        return None
+    is_float = node.tag.endswith(":float") and node.value.endswith(".0")
+    return node.value.removesuffix(".0") if is_float else node.value
+
+
+def _from_python(node: ast.expr | None) -> Any:
+    if isinstance(node, ast.Dict):
+        return unique_keys(
+            zip(map(_from_python, node.keys), map(_from_python, node.values), strict=True)
+        )
+    if isinstance(node, ast.List | ast.Tuple | ast.Set):
+        return [_from_python(item) for item in node.elts]
+    if isinstance(node, ast.Call):  # the repr of a dataclass or model
+        return unique_keys((word.arg, _from_python(word.value)) for word in node.keywords)
+    is_value = isinstance(node, ast.Constant) and isinstance(node.value, Value)
+    return getattr(node, "value", None) if is_value else None
