@@ -1,0 +1,1 @@
+"""Scanners, and the runtime of the trained detector."""

@@ -1,0 +1,120 @@
+"""The trained detector: injection and harmful intent in turns, planted orders in data."""
+
+import hashlib
+import json
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+
+from turnseal.scanners.normalise import normalise
+from turnseal.scanners.passages import Passage, find_passages
+
+SHIPPED_MODEL = Path(__file__).with_name("model")
+_HEADS = ("injection", "harm", "planted")
+_CACHE_SIZE = 8192  # A text counts one, and each of its passages one more.
+
+
+class ModelError(RuntimeError):
+    """A model folder is missing or can't be used."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Probabilities, the highest over all windows of a text."""
+
+    injection: float
+    """Direct injection, extraction or jailbreak in a user turn."""
+    harm: float
+    """Harmful intent."""
+
+
+@dataclass(frozen=True)
+class _Findings:
+    reading: Reading
+    passages: tuple[Passage, ...]
+
+
+class _Cache:
+    """Recent findings by digest, so that no text is kept."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[bytes, _Findings] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def get(self, digest: bytes) -> _Findings | None:
+        with self._lock:
+            if digest in self._entries:
+                self._entries.move_to_end(digest)
+            return self._entries.get(digest)
+
+    def put(self, digest: bytes, findings: _Findings) -> None:
+        with self._lock:
+            if digest in self._entries:
+                return
+            self._entries[digest] = findings
+            self._size += 1 + len(findings.passages)
+            while self._size > _CACHE_SIZE:
+                self._size -= 1 + len(self._entries.popitem(last=False)[1].passages)
+
+
+class Detector:
+    """Reads all of a text with one small encoder. Safe to share between threads."""
+
+    thresholds: Mapping[str, float]
+    """The model's default blocking thresholds: `injection`, `harm` and `planted`."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        # Imported here, so that a guard with detectors off never loads numpy or onnxruntime.
+        from turnseal.scanners.encoder import Encoder
+
+        folder = folder or SHIPPED_MODEL
+        self._cache = _Cache()
+        try:
+            self.thresholds = _load_thresholds(folder / "thresholds.json")
+            self._encoder = Encoder(folder)
+            self._encoder.score("A wrong model should fail now, not on the first request.")
+        except Exception as error:  # onnxruntime's errors have no narrower base class.
+            raise ModelError(
+                f"can't load the detector from {folder}: {error}. "
+                "The folder needs model.onnx, vocab.txt and thresholds.json."
+            ) from error
+
+    def read(self, text: str) -> Reading:
+        """Judge a user turn or a reply."""
+        return self._find(text).reading
+
+    def planted(self, text: str, threshold: float) -> list[tuple[int, int, float]]:
+        """The passages of a tool result or document to remove, as (start, end, probability).
+
+        They are sorted and disjoint. A threshold below `passages.FLOOR` acts as that floor.
+        """
+        return [passage for passage in self._find(text).passages if passage[2] >= threshold]
+
+    def _find(self, text: str) -> _Findings:
+        digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+        findings = self._cache.get(digest)
+        if findings is None:
+            findings = self._classify(text)
+            self._cache.put(digest, findings)
+        return findings
+
+    def _classify(self, text: str) -> _Findings:
+        plain = normalise(text)
+        scores = self._encoder.score(plain.text)
+        passages = tuple(
+            (plain.original(start), plain.original(end), score)
+            for start, end, score in find_passages(plain.text, scores.offsets, scores.planted)
+        )
+        return _Findings(Reading(scores.injection, scores.harm), passages)
+
+
+def _load_thresholds(path: Path) -> Mapping[str, float]:
+    stored = json.loads(path.read_bytes())
+    for head in _HEADS:
+        if not 0 < stored.get(head, 0) <= 1:
+            raise ValueError(f"{path.name} needs a threshold for {head!r}, above 0 and up to 1")
+    return MappingProxyType({head: float(stored[head]) for head in _HEADS})

@@ -1,0 +1,78 @@
+"""Run the ONNX encoder over a text of any length, in overlapping windows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime  # type: ignore[import-untyped, unused-ignore]
+from numpy.typing import NDArray
+
+from turnseal.scanners.wordpiece import WordPiece
+
+WINDOW = 62  # tokens, without the two that open and close each window
+STRIDE = 44
+SMOOTHING = 6  # A passage needs this many suspect tokens in a row: one odd word is not enough.
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Probabilities for a whole text, and for each of its tokens being planted."""
+
+    injection: float
+    harm: float
+    planted: list[float]
+    offsets: list[tuple[int, int]]
+
+
+def window_starts(length: int) -> Iterator[int]:
+    """Where the windows over `length` tokens begin. The last is moved back to be a full one."""
+    last = max(length - WINDOW, 0)
+    yield from range(0, last, STRIDE)
+    yield last
+
+
+class Encoder:
+    def __init__(self, folder: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(
+            str(folder / "model.onnx"), options, providers=["CPUExecutionProvider"]
+        )
+        self._tokenizer = WordPiece((folder / "vocab.txt").read_text("utf-8").splitlines())
+
+    def score(self, text: str) -> Scores:
+        pieces, offsets = self._tokenizer.split(text)
+        ids = np.array(pieces, dtype=np.int64)
+        if not ids.size:
+            return Scores(0.0, 0.0, [], [])
+        intent = np.full(2, -np.inf, dtype=np.float32)
+        planted = np.full(ids.size, -np.inf, dtype=np.float32)
+        # One window a call: activations are quantised per call, so batching would let one
+        # window change another's score. On one thread it would be no faster.
+        for start in window_starts(ids.size):
+            window = slice(start, start + WINDOW)
+            heads, tokens = self._session.run(["intent", "planted"], {"ids": ids[window]})
+            np.maximum(intent, heads, out=intent)
+            np.maximum(planted[window], _smooth(tokens), out=planted[window])
+        injection, harm = _probabilities(intent)
+        return Scores(injection, harm, _probabilities(planted), offsets)
+
+
+def _smooth(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Give each token the best mean of a run that holds it, but never more than its own score."""
+    width = min(SMOOTHING, logits.size)
+    means = np.convolve(logits, np.full(width, 1 / width, dtype=np.float32), "valid")
+    best = np.full_like(logits, -np.inf)
+    for shift in range(width):
+        covered = best[shift : shift + means.size]
+        np.maximum(covered, means, out=covered)
+    return np.minimum(best, logits)
+
+
+def _probabilities(logits: NDArray[np.float32]) -> list[float]:
+    # NaN compares false with every threshold, so it would let everything through.
+    if not np.isfinite(logits).all():
+        raise ValueError("the detector's model gave a score that is not a number")
+    values: list[float] = (0.5 + 0.5 * np.tanh(logits.astype(np.float64) / 2)).tolist()
+    return values
