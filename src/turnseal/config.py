@@ -19,16 +19,16 @@ from turnseal.settings import Duration, Section, Url
 from turnseal.trajectory import TrajectorySettings
 
 DEFAULT_FILE = Path("turnseal.yml")
-_VARIABLE = re.compile(r"\$\{(\w+)(?::([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::([^}]*))?\}")
 _MAX_NODES = 200_000  # after aliases are followed
 
 Location = tuple[str | int, ...]
 
 
 class Thresholds(Section):
-    injection: float | None = Field(None, gt=0, le=1)
-    harm: float | None = Field(None, gt=0, le=1)
-    planted: float | None = Field(None, gt=0, le=1)
+    injection: float | None = Field(default=None, gt=0, le=1)
+    harm: float | None = Field(default=None, gt=0, le=1)
+    planted: float | None = Field(default=None, gt=0, le=1)
 
 
 class ScanningSettings(Section):
@@ -55,6 +55,20 @@ class Config(Policy):
     server: ServerSettings = ServerSettings()
 
 
+def load(file: Path | None, *, store: str | None = None, upstream: str | None = None) -> Config:
+    """For the command line: the named file, or turnseal.yml if it is here, with options on top."""
+    file = file or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+    config = _read(file) if file else Config()
+    folder = file.parent if file else Path()
+    if store:
+        config = config.model_copy(update={"store": _absolute(store, Path())})
+    if upstream:
+        url = from_dict({"server": {"upstream": upstream}}, "--upstream").server.upstream
+        server = config.server.model_copy(update={"upstream": url})
+        config = config.model_copy(update={"server": server})
+    return _anchored(config, folder)
+
+
 def from_dict(data: object, source: str = "config", root: yaml.Node | None = None) -> Config:
     try:
         return Config.model_validate(data)
@@ -65,7 +79,10 @@ def from_dict(data: object, source: str = "config", root: yaml.Node | None = Non
 
 def from_file(path: str | os.PathLike[str]) -> Config:
     """Relative paths in the file, and the default store, lie beside the file."""
-    path = Path(path)
+    return load(Path(path))
+
+
+def _read(path: Path) -> Config:
     try:
         if path.stat().st_size > limits.CONFIG_BYTES:
             raise ValueError(f"it is larger than {limits.CONFIG_BYTES:,} bytes")
@@ -78,7 +95,7 @@ def from_file(path: str | os.PathLike[str]) -> Config:
         raise ConfigError(f"{path}, line {line}: {error.problem}") from None
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
-    return _anchored(from_dict({} if data is None else data, str(path), root), path.parent)
+    return from_dict({} if data is None else data, str(path), root)
 
 
 def _construct(root: yaml.Node | None) -> Any:
@@ -109,7 +126,7 @@ def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
 
 def _expand_variables(node: yaml.Node) -> None:
     def value(match: re.Match[str]) -> str:
-        found = os.environ.get(match[1], match[2])
+        found = os.environ.get(match[1], match[2]) if match[1] else "${"  # $${ is a literal
         if found is None:
             raise _at(node, f"the environment variable {match[1]} is not set")
         return found
@@ -121,11 +138,13 @@ def _at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
-def _anchored(config: Config, folder: Path) -> Config:
-    store = config.store
+def _absolute(store: str, folder: Path) -> str:
     file = store.removeprefix("sqlite:///")
-    if file not in (store, "", ":memory:"):
-        store = f"sqlite:///{folder.absolute() / file}"
+    return store if file in (store, "", ":memory:") else f"sqlite:///{folder.absolute() / file}"
+
+
+def _anchored(config: Config, folder: Path) -> Config:
+    store = _absolute(config.store, folder)
     key_file = config.key_file or (None if store.startswith("sqlite") else Path("turnseal.keys"))
     model = config.scanning.model
     scanning = config.scanning.model_copy(update={"model": model and folder / model})

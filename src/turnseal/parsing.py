@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import yaml
@@ -12,6 +12,7 @@ from turnseal import limits
 from turnseal.errors import InvalidInput
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 _TOO_DEEP = f"it is nested more than {limits.DEPTH} levels deep"
 
@@ -38,6 +39,15 @@ def load_strict_json(text: str) -> Any:
     if _too_deep(value):
         raise ValueError(_TOO_DEEP)
     msgspec.json.encode(value)  # half a surrogate pair raises here
+    return value
+
+
+def check_encodable(value: T) -> T:
+    """Python objects can hold what JSON can't, such as half a surrogate pair."""
+    try:
+        msgspec.json.encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"A message can't be written as JSON: {error}") from None
     return value
 
 

@@ -52,7 +52,11 @@ def verify(store: Store) -> Verification:
         if fields[1] != expected:
             return Verification(events, chains, f"event {expected} of chain {chain!r} is missing")
         key = store.keys.find("audit", fields[-1])
-        if not key or type(detail) is not bytes or mac != _mac(key.secret, previous, fields, detail):
+        if (
+            not key
+            or type(detail) is not bytes
+            or mac != _mac(key.secret, previous, fields, detail)
+        ):
             return Verification(events, chains, f"event {expected} of chain {chain!r} was altered")
         previous, expected, events = mac, expected + 1, events + 1
     return Verification(events, chains, None)

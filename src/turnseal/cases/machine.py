@@ -31,6 +31,10 @@ class Machine(Generic[Body]):
     lapses: Mapping[str, str]  # where a state goes by itself when its time is up
     reported: Set[str] = frozenset()  # states that the application is told about
 
+    @property
+    def states(self) -> set[str]:
+        return {self.start}.union(*self.moves.values())
+
     def open(
         self,
         tx: Transaction,

@@ -10,6 +10,7 @@ from turnseal.errors import NotFound
 from turnseal.gate.decision import Approver
 from turnseal.gate.policy import ApprovalSettings
 from turnseal.gate.trail import Place
+from turnseal.identity import EVERY_TENANT
 from turnseal.parsing import Json
 from turnseal.store import Owner, Transaction
 
@@ -29,6 +30,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     user: str
     roles: list[str]
     connection: str | None
+    environment: str | None
 
 
 class Approval(Request, frozen=True, kw_only=True):
@@ -109,9 +111,15 @@ def settle(
     return view(MACHINE.move(tx, case, verdict, lifetime=lifetime, by=by))
 
 
-def lapse_due(tx: Transaction) -> bool:
+def any_due(tx: Transaction) -> bool:
+    sql = "SELECT 1 FROM cases WHERE expires_at <= ? OR report_at <= ? LIMIT 1"
+    return tx.one(sql, tx.now, tx.now) is not None
+
+
+def lapse_due(tx: Transaction, tenant: str = EVERY_TENANT) -> bool:
     """Time out one approval that nobody has looked at, if there is one."""
-    return bool(MACHINE.select(tx, "expires_at <= ? LIMIT 1", tx.now))
+    where = "expires_at <= ? AND ? IN (tenant, '*') LIMIT 1"
+    return bool(MACHINE.select(tx, where, tx.now, tenant))
 
 
 def next_report(tx: Transaction, retry_after: float) -> Approval | None:

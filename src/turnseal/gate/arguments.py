@@ -21,6 +21,13 @@ def parse(text: str) -> Json:
     return arguments
 
 
+def names(text: str) -> list[str]:
+    try:
+        return list(parse(text))
+    except ValueError:
+        return []
+
+
 def check(arguments: Json, schema: Json) -> None:
     error = next(validator(schema).iter_errors(arguments), None)
     if error is not None:

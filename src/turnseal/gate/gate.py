@@ -57,6 +57,13 @@ class Gate:
         tool, vouches = calls.answer(place, call)
         origins.note_result(place, self.policy, tool, result, vouches=vouches)
 
+    def assume(self, place: Place, tool: str, result: str, *, vouches: bool = True) -> None:
+        """In a rehearsal, take it that a tool ran and gave this result."""
+        if tool in self.policy.tools and self.policy.tools[tool].sensitive is True:
+            place.trail.sensitive.add(tool)
+        sequences.advance(place, self.policy, tool)
+        origins.note_result(place, self.policy, tool, result, vouches=vouches)
+
     def release_charge(self, place: Place, call: str) -> None:
         place.tx.lock_tenant(place.owner.tenant)
         calls.void(place, call)
@@ -96,11 +103,15 @@ class _Ruling:
         place, call = self._place, self._call
         if call.rule is None or call.fault:
             return self._withhold(self._decide(), None)
-        if self._runs and (id := calls.unclaimed(place, (self._digest, self._digest_of(call.given)))):
+        if approval:
+            return self._judge(call.rule, approval)
+        if self._runs and (
+            id := calls.unclaimed(place, (self._digest, self._digest_of(call.given)))
+        ):
             return self._claim(id)
         if self._key and (first := calls.repeated(place, self._key)):
             return self._repeat(call.rule, first)
-        return self._judge(call.rule, approval or approvals.open_for(place.tx, self._in_here()))
+        return self._judge(call.rule, approvals.open_for(place.tx, self._in_here()))
 
     def _claim(self, id: str) -> Decision:
         """An outer layer released and charged this call. Only what no approval lifts is checked."""
@@ -127,6 +138,8 @@ class _Ruling:
             self._now.approved_by = approval.body.approver
             if lost := sorted(set(approval.body.roles) - set(self._roles)):
                 self._now.fault = "roles", f"since the request, the user lost {', '.join(lost)}"
+            if approval.body.environment != self._call.environment:
+                self._now.fault = "environments", "it was approved for another environment"
         decision = self._decide()
         for alert in alerts:
             _alerts.warning("%s: %s (%s)", self._call.tool, alert, self._id)
@@ -197,6 +210,7 @@ class _Ruling:
             user=call.principal.id,
             roles=self._roles,
             connection=call.connection,
+            environment=call.environment,
         )
         id = approvals.request(place, body, self._in_here(), self._policy.approvals)
         return structs.replace(decision, id=id, approver=approver)

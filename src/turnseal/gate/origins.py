@@ -76,11 +76,15 @@ def unvouched_links(place: Place, rule: Rule, args: Json) -> list[str]:
     return [
         name
         for name in rule.free
-        if not all(_vouched(place, rule.link_origins, name, link) for link in _links(args.get(name)))
+        if not all(
+            _vouched(place, rule.link_origins, name, link) for link in _links(args.get(name))
+        )
     ]
 
 
-def describe(place: Place, policy: Policy, rule: Rule, args: Json) -> dict[str, dict[str, list[str]]]:
+def describe(
+    place: Place, policy: Policy, rule: Rule, args: Json
+) -> dict[str, dict[str, list[str]]]:
     """For an approver: each argument's values and links, and where each was seen."""
     rows = place.tx.all(
         "SELECT origin, body FROM origin_texts WHERE conversation = ?"
@@ -122,7 +126,7 @@ def _links(argument: object) -> Iterable[Value]:
 def _vouched(place: Place, origins: Sequence[str], name: str, value: Value) -> bool:
     return all(
         any(_came_from(place, conversation, origin, name, value) for origin in origins)
-        for conversation in place.conversations
+        for conversation in place.conversations[: 1 if place.exact else None]
     )
 
 

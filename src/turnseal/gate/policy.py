@@ -38,7 +38,7 @@ class Budget(Section):
 class Rule(Section):
     effect: Literal["read", "write", "outbound", "irreversible"]
     frozen_ok: bool = False
-    json_schema: Json | None = Field(None, alias="schema")
+    json_schema: Json | None = Field(default=None, alias="schema")
     require: Cel | None = None
     allow: Cel | None = None
     otherwise: Literal["deny", "approval"] = "deny"
@@ -111,7 +111,9 @@ class Sequence(Section):
 
 
 class Unusual(Section):
-    after: int = Field(1000, ge=1)  # calls in a tenant before a new pair of calls stands out
+    after: int = Field(
+        default=1000, ge=1
+    )  # calls in a tenant before a new pair of calls stands out
     then: Literal["alert", "approval", "ignore"] = "alert"
 
 

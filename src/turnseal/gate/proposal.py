@@ -64,6 +64,11 @@ class Proposer:
             proposal.fault = fault.args[0], fault.args[1]
         return proposal
 
+    def given(self, *, roles: bool = False, facts: Json | None = None) -> "Proposer":
+        """One that takes the principal's roles as they stand, and these facts, without asking."""
+        fixed = {name: Source(python=lambda *_, v=v: v) for name, v in (facts or {}).items()}
+        return Proposer(self.policy, None if roles else self.roles, {**self.facts, **fixed})
+
     def _with_roles(self, principal: Principal) -> Principal:
         if self.roles is None or not principal.named:
             return principal

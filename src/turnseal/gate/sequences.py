@@ -34,7 +34,8 @@ def advance(place: Place, policy: Policy, tool: str) -> None:
             trail.progress[name] = step + 1
     if policy.unusual.then != "ignore":
         place.tx.many(
-            "INSERT INTO call_pairs (tenant, principal, first, second, seen) VALUES (?, '', ?, ?, 1)"
+            "INSERT INTO call_pairs (tenant, principal, first, second, seen)"
+            " VALUES (?, '', ?, ?, 1)"
             " ON CONFLICT (tenant, first, second) DO UPDATE SET seen = call_pairs.seen + 1",
             [(place.owner.tenant, *pair) for pair in (_pair(place, tool), _TOTAL)],
         )

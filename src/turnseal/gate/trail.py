@@ -42,6 +42,7 @@ class Place:
     conversation: Conversation
     trail: Trail
     peers: Sequence[str] = ()  # other conversations that the client's history matched as well
+    exact: bool = True  # the peers' histories are this one's, word for word
 
     @property
     def conversations(self) -> list[str]:

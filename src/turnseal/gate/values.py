@@ -15,7 +15,9 @@ _EMAIL = re.compile(rf"{_LETTER}(?:{_LETTER}|[.%+'-])*+@{_HOST}")
 _TOKEN = re.compile(rf"[^\s<>\"`()\[\]{{}}|{_CJK}\uff00-\uffef]+")
 _SCHEME = re.compile(r"(?<![a-z0-9+])(?:[a-z][a-z0-9+]{0,15}:[/\\]{2}|https?:|mailto:)", re.I)
 _BARE = re.compile(rf"(?<![\w.@-])({_HOST})(:\d+)?([/?#]\S)?")
-_URL = re.compile(r"(?:https?://)?([\w.-]+\.[\w-]+(?::\d+)?|(?<=//)[\w-]+(?::\d+)?)([/?#]\S*)?", re.I)
+_URL = re.compile(
+    r"(?:https?://)?([\w.-]+\.[\w-]+(?::\d+)?|(?<=//)[\w-]+(?::\d+)?)([/?#]\S*)?", re.I
+)
 _EDGES = "'*_.,;:!?\u2018\u2019\u201c\u201d\u00ab\u00bb"
 
 # A bare name.ending is a link if it has a country's ending or one of these, and is not a file.

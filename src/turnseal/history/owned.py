@@ -96,7 +96,9 @@ def _add(
     """Append a turn's inputs, and return their indexes."""
     answered = {message.call_id for message in inputs}
     # Providers refuse a history in which a call has no result.
-    history.messages += [Message("tool", _NO_RESULT, call_id=id) for id in pending if id not in answered]
+    history.messages += [
+        Message("tool", _NO_RESULT, call_id=id) for id in pending if id not in answered
+    ]
     indexes = range(len(history.messages), len(history.messages) + len(inputs))
     history.messages += inputs
     history.edits |= {index: edit for index, edit in zip(indexes, edits, strict=True) if edit}

@@ -13,6 +13,7 @@ def resumed(aligner: Aligner, conversation: Conversation, turn: Turn, unknown: E
     reply = aligner.replies[-1]
     body = turn.body(aligner.tx, aligner.owner)
     history = History(conversation, aligner.messages, turn.number, body.start, edits=body.edits)
+    history.exact = True
     if stripped := aligner.unverified_additions(reply, turn):
         history.edits[reply] = Edit(strip=stripped)
     _check_results(history, reply, unknown)

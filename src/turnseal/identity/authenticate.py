@@ -5,7 +5,7 @@ import hmac
 from turnseal.errors import Denied, Unauthenticated
 from turnseal.identity import credentials
 from turnseal.identity.credentials import Credential
-from turnseal.identity.principal import Caller
+from turnseal.identity.principal import Caller, Principal
 from turnseal.identity.sources import Source
 from turnseal.identity.tokens import TokenSettings, TokenVerifier
 from turnseal.settings import Section
@@ -29,12 +29,21 @@ class Authenticator:
         """An application's credential, or the end user that a token names."""
         if not secret:
             raise Unauthenticated("Send a key as `Authorization: Bearer KEY` or in `x-api-key`.")
-        if self._api_key and hmac.compare_digest(secret.encode(), self._api_key):
+        if self.is_default(secret):
             return DEFAULT_KEY
         if self._tokens and secret.count(".") == 2:
-            return Caller(self._tokens.principal(secret, self._store.clock()), "end_user")
+            return Caller(self.principal(secret), "end_user")
         with self._store.transaction(write=False) as tx:
             return credentials.verify(tx, secret)
+
+    def is_default(self, secret: str) -> bool:
+        given = secret.encode(errors="replace")
+        return self._api_key is not None and hmac.compare_digest(given, self._api_key)
+
+    def principal(self, token: str) -> Principal:
+        if self._tokens is None:
+            raise Unauthenticated("User tokens are off: `identity.tokens` is not set.")
+        return self._tokens.principal(token, self._store.clock())
 
 
 def acting_for(identity: Credential | Caller, user: str | None) -> Caller:

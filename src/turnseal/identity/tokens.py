@@ -16,7 +16,7 @@ _PUBLIC_KEY_ALGORITHMS = [
 
 
 class TokenSettings(Section):
-    secret: SecretStr | None = Field(None, min_length=32)
+    secret: SecretStr | None = Field(default=None, min_length=32)
     jwks_url: Url | None = None
     audience: str | None = None
     issuer: str | None = None

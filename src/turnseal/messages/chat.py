@@ -63,6 +63,19 @@ def decode_message(item: Any) -> Message:
     return Message(role, text, call_id=call_id, parts=parts, extra=extra)
 
 
+def decode_answer(result: Any) -> Message:
+    """The model's message, given alone or inside a whole completion."""
+    item = result.model_dump() if hasattr(result, "model_dump") else result
+    if isinstance(item, dict) and "choices" in item:
+        choices = item["choices"]
+        if not isinstance(choices, list) or len(choices) != 1 or not isinstance(choices[0], dict):
+            raise InvalidInput("it must have exactly one choice")
+        item = choices[0].get("message")
+    if not isinstance(item, dict) or not item.keys() & _READ:
+        raise InvalidInput("it holds no message")
+    return decode_message(item | {"role": "assistant"})
+
+
 def encode_message(message: Message) -> Json:
     item: Json = {"role": message.role, "content": list(message.parts) or message.text}
     if message.calls:

@@ -70,7 +70,8 @@ def expire(tx: Transaction, retention: float, after: str) -> str | None:
     Digests stay for as long again, so that a client is told its history expired.
     """
     rows = tx.all(
-        "SELECT id, updated_at, state IS NULL FROM conversations WHERE id > ? ORDER BY id LIMIT 100",
+        "SELECT id, updated_at, state IS NULL FROM conversations"
+        " WHERE id > ? ORDER BY id LIMIT 100",
         after,
     )
     idle = [(id,) for id, at, bare in rows if at < tx.now - retention and not bare]

@@ -55,7 +55,9 @@ class Store:
             raise Unavailable(f"Can't open the store {parsed}: {cause}") from error
 
     @contextmanager
-    def transaction(self, *, write: bool = True, durable: bool = False) -> Iterator["Transaction"]:
+    def transaction(
+        self, *, write: bool = True, durable: bool = False, keep: bool = True
+    ) -> Iterator["Transaction"]:
         """All or nothing. `durable` also waits for the disk, so a power cut can't undo it."""
         if os.getpid() != self._pid:  # a forked child must not share its parent's connections
             self._engine.dispose(close=False)
@@ -72,7 +74,8 @@ class Store:
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             try:
                 yield Transaction(self, connection)
-                connection.commit()
+                if keep:
+                    connection.commit()
             finally:
                 connection.rollback()
                 if self.embedded and durable:
@@ -84,6 +87,10 @@ class Store:
             raise _unavailable(error) from error
         finally:
             pooled.close()
+
+    def check(self) -> None:
+        with self.transaction(write=False) as tx:
+            tx.one(_SECRET, "", "")
 
     def pseudonym(self, tenant: str, name: str) -> str:
         return self._root.digest(b"pseudonym", msgspec.json.encode((tenant, name))).hex()

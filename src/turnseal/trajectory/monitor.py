@@ -26,8 +26,8 @@ class Wording(Section):
 
 
 class TrajectorySettings(Section):
-    decay: float = Field(0.8, ge=0, lt=1)
-    steer: float = Field(1.2, gt=0)
+    decay: float = Field(default=0.8, ge=0, lt=1)
+    steer: float = Field(default=1.2, gt=0)
     restate: float = 2.0
     end_and_reset: float = 2.8
     wording: Wording = Wording()

@@ -1,0 +1,82 @@
+"""A first policy, from tools' names and parameters. Where it can't tell, it asks for approval."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from turnseal.parsing import Json
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_READS = _words("get list read search find lookup show describe count view check retrieve")
+_SENDS = _words("send post share forward reply publish invite upload notify tweet")
+_DESTROYS = _words("delete remove drop destroy purge wipe erase truncate terminate revoke reset")
+_CHANGES = _words(
+    "and or then create add update set write edit modify insert append move rename cancel pay "
+    "transfer issue run exec execute in out mark"
+)
+_CODE = _words("sql command cmd code script statement expression shell")
+_ADDRESSES = _words("url urls uri link host hostname endpoint webhook domain")
+_RECIPIENTS = _ADDRESSES | _words("to cc bcc recipient recipients email emails channel phone")
+_TEXT = _words("subject body text message content title")
+_MONEY = _words("amount price total sum quantity")
+
+HEADER = """\
+# Tools that are not listed here are denied. Effects were guessed from names: check each one,
+# because a `read` runs with no approval. Then run `turnseal check`.
+"""
+
+
+def draft(parameters: Mapping[str, list[str]], schemas: Mapping[str, Json]) -> str:
+    """Only names are read. Recorded values vouch for nothing: an attack may be among them."""
+    lines = [HEADER, "tools:" if parameters else "tools: {}"]
+    for tool, names in parameters.items():
+        rule, advice = _rule(tool, names)
+        if schemas.get(tool):
+            rule["schema"] = _bare(schemas[tool])
+        written = yaml.safe_dump({tool: rule}, sort_keys=False, default_flow_style=False, width=96)
+        lines += [f"  # {advice}", *(f"  {line}" for line in written.splitlines())]
+    return "\n".join(lines).replace("${", "$${") + "\n"
+
+
+def _rule(tool: str, parameters: list[str]) -> tuple[Json, str]:
+    name = _split(tool)
+
+    def among(words: frozenset[str]) -> list[str]:
+        return [p for p in parameters if words & set(_split(p)[-1:])]
+
+    if _DESTROYS & set(name) or among(_CODE):
+        return {"effect": "irreversible"}, "Every call needs approval."
+    reads = _READS & set(name[:2]) and not (_CHANGES | _SENDS) & set(name)
+    if reads and not among(_ADDRESSES):
+        return {"effect": "read"}, "Add `sensitive: true` if what it reads must not be sent out."
+    if (reads or _SENDS & set(name)) and among(_RECIPIENTS) and not among(_MONEY):
+        origins = {parameter: ["user"] for parameter in among(_RECIPIENTS)}
+        rule = {"effect": "outbound", "origins": origins, "free": among(_TEXT)}
+        return rule, "Goes only where the user said. Add the fields that may vouch too."
+    if _SENDS & set(name):
+        return {
+            "effect": "outbound"
+        }, "Every call needs approval, until `allow` or `origins` is set."
+    rule = {"effect": "write", "allow": "false", "otherwise": "approval"}
+    return rule, "Every call needs approval, until `allow` says when it doesn't."
+
+
+def _split(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def _bare(schema: Any) -> Any:
+    """Without the prose, which is for the model."""
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: value if key in ("const", "default") else _bare(value)
+        for key, value in schema.items()
+        if not (key in ("description", "title") and isinstance(value, str))
+    }

@@ -1,0 +1,93 @@
+"""Why a turn or a call went as it did, and what would change that."""
+
+from collections.abc import Iterator, Sequence
+
+from turnseal.audit import Event
+from turnseal.parsing import Json
+
+_REMEDIES = {
+    "unknown_tool": "Add `{tool}` under `tools`. `turnseal init` drafts a rule.",
+    "kill_switch": "An admin lifts it: see `turnseal controls`, then `turnseal lift ID`.",
+    "freeze": "Lift it with `turnseal lift ID`, or set `tools.{tool}.frozen_ok`.",
+    "environments": "Run `turnseal grant {tool}`, or change `tools.{tool}.environments`.",
+    "scope": "A scope never widens. Start a new session with a wider one.",
+    "arguments": "Send strict JSON. A limited amount may be negative only if the rule bounds it.",
+    "schema": "Fix the call, or the schema in `tools.{tool}.schema` or the request's `tools`.",
+    "rule_error": "Fix the expression in `tools.{tool}`, or give the tool a `schema`.",
+    "effect": "Say when it needs no approval, in `tools.{tool}.allow` or `tools.{tool}.origins`.",
+    "free": "List the argument in `tools.{tool}.origins` or `tools.{tool}.free`.",
+    "sensitive": "Change `sensitive` on the tool that read the data.",
+    "sequences": "Change `sequences`, or `unusual`.",
+    "identity": "Repair the source in `identity.roles`.",
+    "facts": "Repair the source in `facts`.",
+    "roles": "The user has to ask again, with the roles they have now.",
+    "idempotency": "Use a new idempotency key for a new call.",
+    "approvals": "Decide the pending approvals: see `turnseal approvals`.",
+    "forged_history": "Send replies back unchanged, or set `history.unknown_turns`.",
+    "history_expired": "Start a new conversation, or raise `history.retention`.",
+    "caller": "Use an application key for this.",
+}
+
+
+def explain(events: Sequence[Event]) -> list[str]:
+    return [line for event in events for line in _lines(event)]
+
+
+def summary(event: Event) -> str:
+    return next(_lines(event), event.kind)
+
+
+def _lines(event: Event) -> Iterator[str]:
+    detail = event.detail
+    if event.kind in ("turn", "flagged"):
+        yield from _turn(detail)
+    elif event.kind in ("call", "withheld"):
+        yield from _call(detail["call"])
+    elif event.kind == "refused":
+        yield f"Refused by `{detail['rule']}`: {detail['reason']}"
+        yield _remedy(detail["rule"], "")
+    elif event.kind == "received":
+        yield f"Received in {detail['conversation']}, tenant {event.tenant}."
+    else:
+        facts = (f"{name} {value}" for name, value in detail.items() if value)
+        yield f"{event.kind.capitalize()}: {', '.join(facts)}."
+
+
+def _turn(detail: Json) -> Iterator[str]:
+    would = "" if detail["enforced"] else "would have been "
+    for flag in detail["flags"]:
+        what = "A passage" if flag["scanner"] == "planted" else "The message"
+        done = "removed" if flag["scanner"] == "planted" else "blocked"
+        yield (
+            f"{what} {would or 'was '}{done}: `{flag['scanner']}` scored {flag['score']} on "
+            f"{flag['role']} text, against a threshold of {flag['threshold']}."
+        )
+        yield f"  To change that: raise `scanning.thresholds.{flag['scanner']}`."
+    for problem in detail["problems"]:
+        yield f"The history {would}refused: {problem}."
+        yield _remedy("forged_history", "")
+    signals = ", ".join(f"{name} {value:.2f}" for name, value in detail["signals"].items())
+    yield (
+        f"The level {would or 'was '}{detail['level']}. This turn's signals: {signals or 'none'}. "
+        f"The score after it: {detail['score']}."
+    )
+    if detail["level"] != "normal":
+        yield f"  To change that: raise `trajectory.{detail['level']}`."
+    for call in detail["calls"]:
+        yield from _call(call)
+
+
+def _call(call: Json) -> Iterator[str]:
+    outcome = {"allow": "allowed", "approval": "held for approval", "deny": "denied"}
+    was = "was" if call.get("enforced", True) or call["decision"] == "allow" else "would have been"
+    yield (
+        f"{call['tool']} {was} {outcome[call['decision']]} by the rule `{call['rule']}`: "
+        f"{call['reason']} ({call['id']})."
+    )
+    if call["decision"] != "allow":
+        yield _remedy(call["rule"], call["tool"])
+
+
+def _remedy(rule: str, tool: str) -> str:
+    remedy = _REMEDIES.get(rule, "Edit `tools.{tool}.{rule}` in the config.")
+    return f"  To change that: {remedy.format(tool=tool, rule=rule)}"

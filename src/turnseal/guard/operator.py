@@ -1,0 +1,199 @@
+"""What operators do. The credential is checked again for every action."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import get_args
+
+from turnseal import audit
+from turnseal.cases import Case
+from turnseal.config import Config
+from turnseal.errors import Denied, InvalidInput, NotFound
+from turnseal.gate import Approval, approvals, controls
+from turnseal.gate.approvals import Verdict
+from turnseal.gate.controls import Control, Kind
+from turnseal.identity import DEFAULT_TENANT, EVERY_TENANT, Principal, credentials
+from turnseal.identity.credentials import Credential, Rights
+from turnseal.identity.principal import check_name
+from turnseal.settings import nearest, seconds
+from turnseal.store import Store, Transaction
+
+_RIGHTS: tuple[Rights, ...] = get_args(Rights)
+_LONGEST_GRANT = 86400
+PAGE = 200
+
+
+def first_operator(store: Store, name: str) -> str:
+    """Make the first credential, an admin of every tenant. Only an admin can make the rest."""
+    with store.transaction(durable=True) as tx:
+        if credentials.any_exists(tx, "operator"):
+            raise Denied(
+                "An operator exists already, and only an admin can add one.", rule="caller"
+            )
+        return credentials.create(tx, Credential("operator", name, EVERY_TENANT, "admin"), by=name)
+
+
+class Operator:
+    def __init__(self, store: Store, config: Config, secret: str) -> None:
+        self._store, self._config, self._secret = store, config, secret
+
+    def approvals(self, status: str = "pending", *, after: str = "") -> list[Approval]:
+        """A page of approvals, oldest first. For the next, pass the last one's id as `after`."""
+        if status not in approvals.MACHINE.states:
+            raise InvalidInput(f"Unknown status; {nearest(status, approvals.MACHINE.states)}")
+        with self._acting("viewer") as (tx, me):
+            while approvals.lapse_due(tx, me.tenant):
+                pass
+            cases = approvals.MACHINE.select(
+                tx,
+                f"state = ? AND id > ? AND ? IN (tenant, '*') ORDER BY id LIMIT {PAGE}",
+                *(status, after if after.isidentifier() else "", me.tenant),
+            )
+            return list(map(approvals.view, cases))
+
+    def approval(self, id: str) -> Approval:
+        with self._acting("viewer") as (tx, me):
+            return approvals.view(_case(tx, me, id))
+
+    def approve(self, id: str) -> Approval:
+        return self._settle(id, "approved")
+
+    def reject(self, id: str) -> Approval:
+        return self._settle(id, "rejected")
+
+    def skip(self, id: str) -> Approval:
+        return self._settle(id, "skipped")
+
+    def freeze(self, reason: str = "", *, tenant: str | None = None) -> Control:
+        return self._impose("freeze", reason, tenant)
+
+    def kill(
+        self, reason: str = "", *, user: str | None = None, tenant: str | None = None
+    ) -> Control:
+        return self._impose("kill", reason, tenant, user)
+
+    def grant(
+        self,
+        tool: str,
+        duration: str = "15m",
+        reason: str = "",
+        *,
+        user: str | None = None,
+        tenant: str | None = None,
+    ) -> Control:
+        if tool not in self._config.tools:
+            hint = nearest(tool, self._config.tools) if self._config.tools else "it lists none"
+            raise InvalidInput(f"The policy has no tool {tool!r}; {hint}")
+        try:
+            lifetime = seconds(duration)
+        except ValueError as error:
+            raise InvalidInput(f"{error}.") from None
+        if lifetime > _LONGEST_GRANT:
+            raise InvalidInput("A grant lasts at most 24h.")
+        return self._impose("grant", reason, tenant, user, tool, lifetime)
+
+    def controls(self) -> list[Control]:
+        with self._acting("viewer") as (tx, me):
+            listing = controls.listing(tx)
+            return [c for c in listing if c.tenant == EVERY_TENANT or _reaches(me, c.tenant)]
+
+    def lift(self, id: str) -> Control:
+        with self._acting("admin") as (tx, me):
+            for control in controls.listing(tx):
+                if control.id == id and _reaches(me, control.tenant):
+                    controls.lift(tx, control, by=me.name)
+                    return control
+        raise NotFound(f"No freeze, kill switch or grant {id[:60]!r} is in force in your tenant.")
+
+    def events(self, subject: str) -> list[audit.Event]:
+        with self._acting("viewer") as (tx, me):
+            return [event for event in audit.about(tx, subject) if _reaches(me, event.tenant)]
+
+    def credentials(self) -> list[Credential]:
+        with self._acting("admin") as (tx, me):
+            return [c for c in credentials.listing(tx).values() if _reaches(me, c.tenant)]
+
+    def add_credential(self, credential: Credential) -> str:
+        with self._acting("admin") as (tx, me):
+            _require(me, credential.tenant)
+            return credentials.create(tx, credential, by=me.name)
+
+    def revoke_credential(self, name: str) -> None:
+        with self._acting("admin") as (tx, me):
+            if name == me.name:  # the last admin would leave the store to whoever came first
+                raise Denied("Revoke a credential with another admin's.", rule="caller")
+            tx.lock("credentials")
+            listing = credentials.listing(tx).values()
+            if not any(c.name == name and _reaches(me, c.tenant) for c in listing):
+                raise NotFound(f"There is no credential named {name!r}.")
+            credentials.revoke(tx, name, by=me.name)
+
+    def rotate_keys(self, *, retire: bool = False) -> None:
+        """Start new keys. With `retire`, forget the old ones instead, which voids their seals."""
+        with self._acting("admin") as (tx, me):
+            _require(me, EVERY_TENANT)
+            tx.lock("keys")
+            if not retire:
+                self._store.keys.rotate()
+            state = "retired" if retire else "rotated"
+            audit.record(tx, tx.owner(EVERY_TENANT), "keys", "", state=state, by=me.name)
+        self._store.rewrap()
+        if retire:
+            self._store.keys.retire()
+
+    def _settle(self, id: str, verdict: Verdict) -> Approval:
+        with self._acting("approver") as (tx, me):
+            case = _case(tx, me, id)
+            if verdict == "approved" and case.body.approver == "user":
+                raise Denied(f"Only the user can confirm {id}.", rule="approver")
+            if verdict == "approved" and case.body.user.casefold() == me.name.casefold():
+                raise Denied("Nobody approves their own request.", rule="approver")
+            return approvals.settle(tx, case, verdict, self._config.approvals, by=me.name)
+
+    def _impose(
+        self,
+        kind: Kind,
+        reason: str,
+        tenant: str | None,
+        user: str | None = None,
+        tool: str | None = None,
+        lifetime: float | None = None,
+    ) -> Control:
+        with self._acting("approver") as (tx, me):
+            if tenant is None:
+                # What stops things reaches as far as the operator does. A grant never defaults so.
+                narrow = me.tenant == EVERY_TENANT and (user is not None or kind == "grant")
+                tenant = DEFAULT_TENANT if narrow else me.tenant
+            check_name("tenant", tenant)
+            _require(me, tenant)
+            owner = tx.owner(tenant) if user is None else Principal(user, tenant).owner(tx)
+            return controls.impose(
+                tx, owner, kind, by=me.name, reason=reason, tool=tool, lifetime=lifetime
+            )
+
+    @contextmanager
+    def _acting(self, needed: Rights) -> Iterator[tuple[Transaction, Credential]]:
+        with self._store.transaction(durable=needed != "viewer") as tx:
+            me = credentials.verify(tx, self._secret)
+            if me.kind != "operator":
+                raise Denied("This needs an operator credential, not a key.", rule="caller")
+            if _RIGHTS.index(me.rights) < _RIGHTS.index(needed):
+                raise Denied(
+                    f"This needs {needed} rights; {me.name} is {me.rights}.", rule="caller"
+                )
+            yield tx, me
+
+
+def _reaches(me: Credential, tenant: str) -> bool:
+    return me.tenant in (EVERY_TENANT, tenant)
+
+
+def _require(me: Credential, tenant: str) -> None:
+    if not _reaches(me, tenant):
+        raise Denied(f"{me.name} operates only the tenant {me.tenant!r}.", rule="caller")
+
+
+def _case(tx: Transaction, me: Credential, id: str) -> Case[approvals.Request]:
+    case = approvals.MACHINE.get(tx, id)
+    if case is None or not _reaches(me, case.owner.tenant):
+        raise NotFound(f"There is no approval {id[:60]!r}.")
+    return case

@@ -1,0 +1,101 @@
+"""Recorded conversations, played through the detectors or the gate. No live store is touched."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct, structs
+
+from turnseal.config import Config
+from turnseal.gate import Decision, controls, origins
+from turnseal.gate.policy import Example
+from turnseal.guard.core import Core
+from turnseal.guard.screen import Flag, Screen, climb
+from turnseal.guard.session import to_json
+from turnseal.guard.state import Visit
+from turnseal.identity import Principal
+from turnseal.messages import Message
+from turnseal.store import Store, new_id
+from turnseal.store.conversations import Conversation
+from turnseal.trajectory import LEVELS, Level, Trajectory
+
+
+class Located(Flag, frozen=True):
+    message: int
+
+
+class Scan(Struct, frozen=True):
+    flagged: bool
+    level: Level
+    findings: list[Located]
+
+
+def scan(screen: Screen | None, config: Config, messages: Sequence[Message]) -> Scan:
+    trajectory, highest = Trajectory(), LEVELS[0]
+    findings: list[Located] = []
+    for index, message in enumerate(messages):
+        if screen is None:
+            break
+        if message.role == "assistant":
+            carried, refused = screen.reply(message.text)
+            trajectory = structs.replace(trajectory, carried=carried, refused=refused)
+            continue
+        finding = screen.read(message, config.history.documents, after_refusal=trajectory.refused)
+        findings += [Located(**structs.asdict(flag), message=index) for flag in finding.flags]
+        trajectory, level = climb(trajectory, finding, config.trajectory)
+        highest = max(highest, level, key=LEVELS.index)
+    return Scan(bool(findings) or highest != "normal", highest, findings)
+
+
+class Rehearsal:
+    """The real gate, on a store in memory that forgets each conversation afterwards."""
+
+    def __init__(self, config: Config) -> None:
+        config = config.model_copy(update={"detectors": False, "mode": "enforce"})
+        self._core = Core(config, Store("sqlite://"), None, {})
+        # A recording says which roles its user had at the time.
+        self._proposer = self._core.proposer.given(roles=True)
+
+    def replay(self, principal: Principal, messages: Sequence[Message]) -> list[Decision]:
+        with self._core.store.transaction(keep=False) as tx:
+            visit = Visit.begin(tx, principal.owner(tx), Conversation.new("owned", tx.now))
+            return list(self._play(visit, principal, messages))
+
+    def example(self, example: Example) -> Decision:
+        core, principal = self._core, Principal(example.user, roles=example.roles)
+        proposer = self._proposer.given(facts=example.facts)
+        with core.store.transaction(keep=False) as tx:
+            visit = Visit.begin(tx, principal.owner(tx), Conversation.new("owned", tx.now))
+            place = visit.place
+            for text in example.said:
+                visit.hear(core.config, [Message("user", text)], core.config.history.documents)
+            for tool, result in example.returned.items():
+                core.gate.assume(
+                    place, tool, result if isinstance(result, str) else to_json(result)
+                )
+            if example.frozen:
+                controls.impose(tx, place.owner, "freeze", by="example", reason="")
+            if example.granted:
+                controls.impose(tx, place.owner, "grant", by="example", reason="")
+            call = proposer.propose(principal, example.tool, to_json(example.args))
+            return core.gate.authorize(place, call, new_id("call"), runs=True)
+
+    def _play(
+        self, visit: Visit, principal: Principal, messages: Sequence[Message]
+    ) -> Iterator[Decision]:
+        core, place = self._core, visit.place
+        waiting: dict[str, list[Decision]] = {}  # by the recording's ids, which may repeat
+        for message in messages:
+            if message.role == "assistant":
+                waiting = {}
+                for call in message.calls:
+                    proposal = self._proposer.propose(principal, call.name, call.arguments)
+                    decision = core.gate.authorize(place, proposal, new_id("call"), runs=True)
+                    waiting.setdefault(call.id, []).append(decision)
+                    yield decision
+            elif message.role != "tool":
+                visit.hear(core.config, [message], core.config.history.documents)
+            elif not waiting.get(message.call_id):
+                origins.note_document(place, core.config, message.text)
+            elif (decision := waiting[message.call_id].pop(0)).released:
+                core.gate.answer(place, decision.id, message.text)
+            else:  # the recorded model read it, though the call would have been withheld
+                core.gate.assume(place, decision.tool, message.text, vouches=False)
