@@ -1,0 +1,91 @@
+"""The ASGI application."""
+
+import functools
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from urllib.parse import quote
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from turnseal.errors import Denied, InvalidInput, NotFound, TurnsealError
+from turnseal.guard import Guard
+from turnseal.server import api, operator_api, replies, wire
+from turnseal.server.completions import Completions
+from turnseal.server.upstream import Refusal, Upstream
+
+
+def create_app(guard: Guard, upstream_key: str | None = None) -> Starlette:
+    settings = guard.core.config.server
+    upstream = Upstream(settings.upstream, upstream_key, settings.timeout)
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with upstream:
+            yield
+
+    routes = [
+        Route("/v1/chat/completions", Completions(guard, upstream).create, methods=["POST"]),
+        Route("/v1/models", functools.partial(_models, guard, upstream)),
+        Route("/v1/models/{id:path}", functools.partial(_models, guard, upstream)),
+        Route("/v1/embeddings", functools.partial(_embeddings, guard, upstream), methods=["POST"]),
+        Route("/readyz", functools.partial(_ready, guard)),
+        *api.routes(guard),
+        *operator_api.routes(guard),
+    ]
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=settings.cors_origins,
+        allow_methods=["GET", "POST"],
+        allow_headers=["*"],
+        expose_headers=list(replies.headers("", "", "")),
+    )
+    return Starlette(
+        routes=routes,
+        middleware=[cors] if settings.cors_origins else [],
+        exception_handlers=dict.fromkeys(
+            (TurnsealError, HTTPException, ClientDisconnect, Exception), _failure
+        ),
+        lifespan=lifespan,
+    )
+
+
+async def _models(guard: Guard, upstream: Upstream, request: Request) -> Response:
+    await wire.caller(guard, request, await wire.identify(guard, request))
+    steps = request.path_params["id"].split("/") if request.path_params else []
+    if {"", ".", ".."} & set(steps):  # they would lead the provider's key to another endpoint
+        raise NotFound("There is no such model.")
+    return await upstream.forward("/".join(["/models", *map(quote, steps)]))
+
+
+async def _embeddings(guard: Guard, upstream: Upstream, request: Request) -> Response:
+    caller = await wire.caller(guard, request, await wire.identify(guard, request))
+    if caller.kind == "end_user":
+        raise Denied("An end-user token may only add user turns.", rule="caller")
+    body = await wire.read(request)
+    wire.parse(body)
+    return await upstream.forward("/embeddings", body)
+
+
+async def _ready(guard: Guard, _: Request) -> Response:
+    await guard.core.run(guard.core.store.check)
+    return wire.json({"status": "ready"})
+
+
+async def _failure(request: Request, error: Exception) -> Response:
+    if isinstance(error, Refusal):
+        return error.response
+    if isinstance(error, HTTPException):
+        status = error.status_code
+        error = NotFound(f"Turnseal doesn't serve {request.method} {request.url.path[:200]}.")
+        error.status = status
+    elif isinstance(error, ClientDisconnect):
+        error = InvalidInput("The request broke off.")
+    elif not isinstance(error, TurnsealError):  # Starlette logs it once this has answered
+        error = TurnsealError("Turnseal failed, and let nothing through. Its log has the cause.")
+    return wire.failure(error)
