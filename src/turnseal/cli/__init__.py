@@ -1,0 +1,29 @@
+"""The `turnseal` command. Each command imports what it needs when it runs, to start quickly."""
+
+from typing import Any
+
+import click
+
+from turnseal.cli import access, approvals, audit, controls, demo, policy, recorded, serve
+from turnseal.cli.output import complain
+from turnseal.errors import TurnsealError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TurnsealError as error:
+            complain(str(error))
+            ctx.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="turnseal")
+def main() -> None:
+    """A guard for LLM assistants: nothing said in a conversation can manufacture permission."""
+
+
+for _module in (access, approvals, audit, controls, demo, policy, recorded, serve):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

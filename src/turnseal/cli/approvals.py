@@ -1,0 +1,81 @@
+"""turnseal approvals"""
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from turnseal.cli import options
+from turnseal.cli.output import say, say_json, when
+
+if TYPE_CHECKING:
+    from turnseal.gate import Approval
+    from turnseal.guard.operator import Operator
+
+
+@click.group()
+def approvals() -> None:
+    """Calls that wait for a person."""
+
+
+@approvals.command("list")
+@click.option("--status", default="pending", show_default=True)
+@options.as_json
+@options.operator
+def list_(operator: "Operator", status: str, as_json: bool) -> None:
+    """List approvals, with their exact arguments."""
+    after = ""
+    while page := operator.approvals(status, after=after):
+        for approval in page:
+            _show(approval, as_json)
+        after = page[-1].id
+    if not after and not as_json:
+        say(f"No approvals are {status}.")
+
+
+@approvals.command()
+@click.argument("id")
+@options.as_json
+@options.operator
+def show(operator: "Operator", id: str, as_json: bool) -> None:
+    """Show one approval."""
+    _show(operator.approval(id), as_json)
+
+
+def _verdict(verb: str, help: str) -> None:
+    @approvals.command(verb, help=help)
+    @click.argument("id")
+    @options.as_json
+    @options.operator
+    def command(operator: "Operator", id: str, as_json: bool) -> None:
+        _show(getattr(operator, verb)(id), as_json)
+
+
+_verdict("approve", "Let the call run once, with exactly these arguments.")
+_verdict("reject", "Refuse the call.")
+_verdict("skip", "Close the request without running the call or ruling on it.")
+
+
+def _show(approval: "Approval", as_json: bool) -> None:
+    if as_json:
+        return say_json(approval)
+    a = approval
+    until = f", until {when(a.expires_at)}" if a.expires_at else ""
+    say(f"{a.id}  {a.status}{until}")
+    where = f" in {a.environment}" if a.environment else ""
+    say(f"  {a.tool}{where}, for {a.user} in tenant {a.tenant}")
+    say(f"  Held for the {a.approver} because {a.reason}.")
+    for name, value in a.arguments.items():
+        say(f"    {_exact(name)}: {_exact(value)}")
+        for part, origins in a.origins.get(name, {}).items():
+            say(f"        {_exact(part)} came from: {', '.join(origins)}")
+    say("")
+
+
+def _exact(value: object) -> str:
+    """One word is shown with escapes, so that a look-alike letter in an address stands out."""
+    written = json.dumps(value, ensure_ascii=False)
+    return written if isinstance(value, str) and " " in value else json.dumps(value)
+
+
+COMMANDS = [approvals]

@@ -1,0 +1,61 @@
+"""Options that several commands share, and what they open."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from turnseal.errors import Unauthenticated
+
+if TYPE_CHECKING:
+    from turnseal.config import Config
+    from turnseal.guard.operator import Operator
+    from turnseal.store import Store
+
+Command = Callable[..., None]
+OPERATOR_KEY = "TURNSEAL_OPERATOR_KEY"
+
+config = click.option(
+    "--config", type=click.Path(path_type=Path), help="Default: turnseal.yml, if it is here."
+)
+store = click.option("--store", metavar="URL", help="Overrides the config's `store`.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def load(file: Path | None, url: str | None = None) -> "Config":
+    from turnseal.config import load
+
+    return load(file, store=url)
+
+
+def open_store(settings: "Config", *, create: bool = False) -> "Store":
+    from turnseal.store import Store
+
+    opened = Store(settings.store, settings.key_file, create=create)
+    click.get_current_context().call_on_close(opened.close)
+    return opened
+
+
+def sign_in(settings: "Config") -> "Operator":
+    from turnseal.guard.operator import Operator
+
+    # Not an option, because other users of a machine can read a command line.
+    if not (secret := os.environ.get(OPERATOR_KEY, "").strip()):
+        raise Unauthenticated(
+            f"Set {OPERATOR_KEY} to an operator credential. `turnseal credentials add NAME "
+            "--operator admin` makes the first one."
+        )
+    return Operator(open_store(settings), settings, secret)
+
+
+def operator(command: Command) -> Command:
+    """Give the command a signed-in operator as its first argument."""
+
+    @functools.wraps(command)
+    def signed_in(config: Path | None, store: str | None, **options: Any) -> None:
+        command(sign_in(load(config, store)), **options)
+
+    return config(store(signed_in))
