@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 import json
 import socket
+import subprocess
+import sys
 import threading
 import time
 
+import httpx
 import uvicorn
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, StreamingResponse
@@ -100,3 +103,26 @@ async def _stream(answer, finish):
     yield chunk({}, finish)
     yield 'data: {"id": "c1", "choices": [], "usage": {"total_tokens": 7}}\n\n'
     yield "data: [DONE]\n\n"
+
+
+@contextlib.contextmanager
+def command(words, port, env=None):
+    """Run `turnseal serve` as its users do, and give the process once it is ready."""
+    process = subprocess.Popen(
+        [sys.executable, "-m", "turnseal", *words, "--port", str(port)],
+        env=env,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    try:
+        deadline = time.monotonic() + 90
+        while process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(httpx.HTTPError):
+                httpx.get(f"http://127.0.0.1:{port}/readyz").raise_for_status()
+                break
+            time.sleep(0.1)
+        yield process
+    finally:
+        process.terminate()
+        process.wait(30)
+        process.stdout.close()

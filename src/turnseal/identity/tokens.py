@@ -38,6 +38,8 @@ class TokenVerifier:
         import jwt  # slow to import, and most deployments have no tokens
 
         self._settings = settings
+        secret = settings.secret
+        self._secret = secret and jwt.Key.from_secret(secret.get_secret_value(), "HS256")
         self._jwks = jwt.PyJWKClient(settings.jwks_url, timeout=5) if settings.jwks_url else None
 
     def principal(self, token: str, now: float) -> Principal:
@@ -58,11 +60,15 @@ class TokenVerifier:
 
         settings = self._settings
         try:
-            key: Any = settings.secret and settings.secret.get_secret_value()
+            key: Any
+            if self._jwks:
+                key, algorithms = self._jwks.get_signing_key_from_jwt(token), _PUBLIC_KEY_ALGORITHMS
+            else:
+                key, algorithms = self._secret, ["HS256"]
             return jwt.decode(
                 token,
-                self._jwks.get_signing_key_from_jwt(token) if self._jwks else key,
-                algorithms=_PUBLIC_KEY_ALGORITHMS if self._jwks else ["HS256", "HS384", "HS512"],
+                key,
+                algorithms=algorithms,
                 audience=settings.audience,
                 issuer=settings.issuer,
                 leeway=_LEEWAY,

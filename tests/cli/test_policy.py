@@ -1,0 +1,62 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.chat import call, calls, user
+from turnseal.config import from_file
+
+
+def schema(*names):
+    properties = {name: {"type": "string", "description": "${HOME}"} for name in names}
+    return {"type": "object", "properties": properties, "$comment": "${UNSET_NAME}"}
+
+
+TOOLS = {
+    "getOrder": schema("id", "description"),
+    "get_webpage": schema("url"),
+    "read_query": schema("sql"),
+    "get_and_delete": schema("id"),
+    "send_email": schema("to", "body"),
+    "send_money": schema("recipient", "amount"),
+    "frobnicate": schema(),
+}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        [{"type": "function", "function": {"name": n, "parameters": s}} for n, s in TOOLS.items()],
+        [{"name": n, "input_schema": s} for n, s in TOOLS.items()],
+        {"result": {"tools": [{"name": n, "inputSchema": s} for n, s in TOOLS.items()]}},
+        {"messages": [call(n, **dict.fromkeys(s["properties"], "x")) for n, s in TOOLS.items()]},
+    ],
+    ids=["openai", "anthropic", "mcp", "trace"],
+)
+def test_a_draft_lets_only_plain_reads_through(run, document):
+    Path("tools.json").write_text(json.dumps(document))
+    assert run("init", "tools.json").exit_code == run("check").exit_code == 0
+    made = calls(*((name, dict.fromkeys(s["properties"], "x")) for name, s in TOOLS.items()))
+    Path("run.json").write_text(json.dumps({"messages": [user("go"), made]}))
+    decided = json.loads(run("replay", "run.json", "--json").stdout)["calls"]
+    assert [c["decision"] for c in decided] == ["allow"] + ["approval"] * 6
+
+
+def test_init_never_overwrites(run):
+    Path("turnseal.yml").write_text("mode: observe")
+    assert run("init").exit_code == 2
+    assert from_file("turnseal.yml").mode == "observe"
+
+
+def test_check_prints_the_table_and_fails_on_a_wrong_example(run):
+    Path("turnseal.yml").write_text("""
+        connections: {main: prod}
+        tools: {drop: {effect: irreversible, environments: []}}
+        examples:
+          - {tool: drop, granted: true, expect: allow}
+          - {name: wishful, tool: drop, expect: allow}
+    """)
+    output = run("check")
+    assert "drop irreversible prod deny allow deny" in " ".join(output.stdout.split())
+    assert "FAILED wishful: expected allow, got deny" in output.stdout
+    assert output.exit_code == 1
