@@ -1,0 +1,215 @@
+"""The gateway beside LiteLLM's proxy and a bare pass-through, to one local mock model.
+
+    python bench/gateway.py --litellm PATH/TO/bin/litellm
+
+One worker each, 16 callers, and text that is never repeated. Linux only: it reads /proc.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import os
+import random
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import aiohttp
+import uvicorn
+import uvloop
+from aiohttp import web
+from starlette.applications import Starlette
+from starlette.responses import StreamingResponse
+from starlette.routing import Route
+
+CALLERS, KEY = 16, "sk-bench-0123456789abcdef0123456789"
+TEXT = (
+    "the my a our parcel order kettle invoice lamp size colour arrived ships returns today monday "
+    "when will can you please check for with and blue small new second address store thanks"
+)
+WORDS = TEXT.split()
+OFFLINE = ["MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS"]
+rng = random.Random(os.getpid())
+
+
+def text(words=14):
+    return " ".join(rng.choices(WORDS, k=words)) + "?"
+
+
+def mock(port):
+    async def chat(request):
+        body = await request.json()
+        base = {"id": "c", "created": 1, "model": "m"}
+        message = {"role": "assistant", "content": text()}
+        if not body.get("stream"):
+            choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+            usage = {"prompt_tokens": 9, "completion_tokens": 9, "total_tokens": 18}
+            return web.json_response(base | {"choices": choices, "usage": usage})
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        for delta, finish in ((message, None), ({}, "stop")):
+            choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+            await response.write(f"data: {json.dumps(base | {'choices': choices})}\n\n".encode())
+            await asyncio.sleep(0.005)
+        await response.write(b"data: [DONE]\n\n")
+        return response
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", chat)
+    web.run_app(app, host="127.0.0.1", port=port, print=None, loop=uvloop.new_event_loop())
+
+
+def bare(port, upstream):
+    @contextlib.asynccontextmanager
+    async def lifespan(_):
+        async with aiohttp.ClientSession() as session:
+            yield {"session": session}
+
+    async def chat(request):
+        url, body = f"{upstream}/chat/completions", await request.body()
+        response = await request.state.session.post(url, data=body)
+        return StreamingResponse(response.content.iter_any(), media_type=response.content_type)
+
+    routes = [Route("/v1/chat/completions", chat, methods=["POST"])]
+    uvicorn.run(Starlette(routes=routes, lifespan=lifespan), port=port, log_level="error")
+
+
+class Target:
+    def __init__(self, session, port, pid):
+        self.session, self.pid = session, pid
+        self.url = f"http://127.0.0.1:{port}/v1/chat/completions"
+
+    def post(self, messages, user, **options):
+        body = {"model": "m", "messages": messages, "user": user} | options
+        return self.session.post(self.url, json=body)
+
+    async def turn(self, messages, user, words=14):
+        messages.append({"role": "user", "content": text(words)})
+        async with self.post(messages, user) as response:
+            choice = (await response.json())["choices"][0]
+        messages.append({"role": "assistant", "content": choice["message"]["content"]})
+        return choice["finish_reason"] == "stop"
+
+    async def load(self, histories, turns, words=14):
+        """Requests a second, and the server's CPU milliseconds for each."""
+        pending, answered = iter(enumerate(histories)), []
+
+        async def caller():
+            for number, messages in pending:
+                for _ in range(turns):
+                    answered.append(await self.turn(messages, f"user{number % 64}", words))
+
+        start, cpu = time.perf_counter(), self.cpu()
+        await asyncio.gather(*(caller() for _ in range(CALLERS)))
+        seconds, count = time.perf_counter() - start, len(answered)
+        assert sum(answered) > 0.98 * count, "turns that skip the model would flatter the figure"
+        return f"{count / seconds:,.0f} ({(self.cpu() - cpu) * 1000 / count:.2f} ms)"
+
+    async def first_token(self):
+        times = []
+        for _ in range(200):
+            start, messages = time.perf_counter(), [{"role": "user", "content": text()}]
+            async with self.post(messages, "streamer", stream=True) as response:
+                while b"?" not in (line := await response.content.readline()):
+                    assert line, "the stream ended with no text"
+                times.append(time.perf_counter() - start)
+                await response.read()
+        return statistics.median(times) * 1000
+
+    def cpu(self):
+        fields = Path(f"/proc/{self.pid}/stat").read_text().split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+    def megabytes(self):
+        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def fresh(count):
+    return [[{"role": "system", "content": "You are a shop's assistant."}] for _ in range(count)]
+
+
+async def measure(port, pid, size):
+    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {KEY}"}) as session:
+        target, long = Target(session, port, pid), fresh(max(CALLERS, size // 40))
+        await target.load(long, 40)  # also the warm-up
+        return (
+            await target.load(fresh(size), 1),
+            await target.load(long, 20),  # from 82 messages to 120
+            await target.load(fresh(size // 4), 1, words=250),
+            await target.first_token(),
+            target.megabytes(),
+        )
+
+
+@contextlib.contextmanager
+def started(words, folder):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    env |= {f"LITELLM_LOCAL_{name}": "True" for name in [*OFFLINE, "POLICY_TEMPLATES"]}
+    env |= {"LITELLM_TELEMETRY_DISABLED": "true", "LITELLM_MASTER_KEY": KEY}
+    env |= {"TURNSEAL_API_KEY": KEY}
+    start, words = time.perf_counter(), [*words, "--port", str(port)]
+    with subprocess.Popen(words, cwd=folder, env=env, stdout=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.02)
+            yield port, process.pid, time.perf_counter() - start
+        finally:
+            process.terminate()
+
+
+def compare(litellm, folder):
+    me = [sys.executable, str(Path(__file__).absolute())]
+    with started([*me, "--role", "mock"], folder) as (port, pid, _):
+        upstream = f"http://127.0.0.1:{port}/v1"
+        model = {"model": "openai/m", "api_base": upstream, "api_key": "none"}
+        models = {"model_list": [{"model_name": "m", "litellm_params": model}]}
+        policy = "tools: {refund: {effect: write, allow: args.amount <= 200}}\n"
+        Path(folder, "litellm.yml").write_text(json.dumps(models))
+        Path(folder, "controls.yml").write_text(policy + "detectors: false")
+        Path(folder, "default.yml").write_text(policy)
+        serve = [sys.executable, "-m", "turnseal", "serve", "--upstream", upstream, "--config"]
+        servers = {
+            "Bare pass-through": ([*me, "--role", "bare", "--upstream", upstream], 6000),
+            "Turnseal, controls only": ([*serve, "controls.yml"], 6000),
+            "Turnseal, detectors on": ([*serve, "default.yml"], 2000),
+        }
+        if litellm:
+            servers["LiteLLM"] = [litellm, "--config", "litellm.yml", "--host", "127.0.0.1"], 1000
+        direct = uvloop.run(measure(port, pid, 640))[3]
+        print("| | 2 messages | 100 messages | 250 words | First token | Memory | Start |")
+        for name, (words, size) in servers.items():
+            with started(words, folder) as (port, pid, ready):
+                *rates, token, memory = uvloop.run(measure(port, pid, size))
+            cells = [
+                name,
+                *rates,
+                f"+{token - direct:.1f} ms",
+                f"{memory:.0f} MB",
+                f"{ready:.1f} s",
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--litellm", help="the litellm command, from its own environment")
+    for hidden in ("--role", "--port", "--upstream"):
+        parser.add_argument(hidden, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.role == "mock":
+        mock(int(args.port))
+    elif args.role == "bare":
+        bare(int(args.port), args.upstream)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(args.litellm, scratch)
