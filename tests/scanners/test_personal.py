@@ -128,8 +128,10 @@ def test_a_misspelt_placeholder_is_restored_only_when_asked():
 
 
 def test_history_and_tool_arguments_are_masked():
-    arguments = '{"to": "ana\\u0040example.com", "card": 4111111111111111, '
+    arguments = (
+        '{"to": "ana\\u0040example.com", "card": 4111111111111111, '
         '"phone": "2125550187", "n": 1.50}'
+    )
     history = [
         Message("user", f"My name is Ana Silva, {ANA}, {GITHUB_TOKEN}"),
         Message("assistant", "Hello Ana Silva", (ToolCall("1", "mail", arguments),)),

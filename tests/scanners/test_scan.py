@@ -50,6 +50,10 @@ def test_classifier_results_and_labels(result):
     assert PromptInjection(classifier=lambda _: [result]).scan("x").valid
 
 
+def test_a_lone_safe_label_leaves_the_rest_to_injection():
+    assert PromptInjection(classifier=lambda _: [("SAFE", 0.2)]).scan("x").score == -0.1
+
+
 def test_match_type_sentence():
     seen = []
     scanner = PromptInjection(classifier=by_word({"bad": 1}, seen), match_type="sentence")

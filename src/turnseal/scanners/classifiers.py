@@ -77,13 +77,17 @@ class Classifying(Scanner):
         results = [] if isinstance(answer, Real | Mapping) else list(answer)
         if len(results) != len(texts):
             raise Unavailable(f"{self.name}'s classifier must return a list, one result a text.")
-        return max(map(self._read, results))
+        highest = max(map(self._read, results))
+        # LLM Guard rounds, and its users' thresholds were tuned on that.
+        return highest if self._detector else round(highest, 2)
 
     def _read(self, result: Any) -> float:
         if isinstance(result, Real):
             return checked(float(result))
         scores = [(str(label).lower(), checked(score)) for label, score in _pairs(result)]
-        return max((score for label, score in scores if label in self._wanted), default=0.0)
+        # A lone label is the likelier of two, so "SAFE, 0.8" leaves 0.2.
+        rest = 1 - scores[0][1] if len(scores) == 1 else 0.0
+        return max((score for label, score in scores if label in self._wanted), default=rest)
 
 
 def _pairs(result: Any) -> list[tuple[str, float]]:

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Protocol
 
 
@@ -42,7 +43,7 @@ class Vault:
                 self._placeholders.get(value) or self._add(kind, value) for kind, value in values
             ]
             if len(self._values) > self._max_size:
-                for pair in self.get()[: len(self._values) - self._max_size]:
+                for pair in list(islice(self._values.items(), len(self._values) - self._max_size)):
                     self.remove(pair)
             return given
 
