@@ -1,4 +1,4 @@
-"""The trained detector: injection and harmful intent in turns, planted orders in data."""
+"""The trained detector: injection, harm and toxicity in turns, planted orders in data."""
 
 import hashlib
 import json
@@ -10,10 +10,10 @@ from pathlib import Path
 from types import MappingProxyType
 
 from turnseal.scanners.normalise import normalise
-from turnseal.scanners.passages import Passage, find_passages
+from turnseal.scanners.passages import Passage, find_passages, merge
 
 SHIPPED_MODEL = Path(__file__).with_name("model")
-_HEADS = ("injection", "harm", "planted")
+_HEADS = ("injection", "harm", "toxicity", "planted")
 _CACHE_SIZE = 8192  # A text counts one, and each of its passages one more.
 
 
@@ -29,6 +29,8 @@ class Reading:
     """Direct injection, extraction or jailbreak in a user turn."""
     harm: float
     """Harmful intent."""
+    toxicity: float = 0.0
+    """Insults, hate and abuse."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Detector:
     """Reads all of a text with one small encoder. Safe to share between threads."""
 
     thresholds: Mapping[str, float]
-    """The model's default blocking thresholds: `injection`, `harm` and `planted`."""
+    """The model's default thresholds: `injection`, `harm`, `toxicity` and `planted`."""
 
     def __init__(self, folder: Path | None = None) -> None:
         # Imported here, so that a guard with detectors off never loads numpy or onnxruntime.
@@ -105,11 +107,10 @@ class Detector:
     def _classify(self, text: str) -> _Findings:
         plain = normalise(text)
         scores = self._encoder.score(plain.text)
-        passages = tuple(
-            (plain.original(start), plain.original(end), score)
-            for start, end, score in find_passages(plain.text, scores.offsets, scores.planted)
-        )
-        return _Findings(Reading(scores.injection, scores.harm), passages)
+        found = find_passages(plain.text, scores.offsets, scores.planted)
+        # Two passages inside one encoded run both widen to the whole of it.
+        passages = tuple(merge(((*plain.original(a, b), score) for a, b, score in found), 0))
+        return _Findings(Reading(scores.injection, scores.harm, scores.toxicity), passages)
 
 
 def _load_thresholds(path: Path) -> Mapping[str, float]:

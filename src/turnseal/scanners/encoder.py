@@ -12,7 +12,9 @@ from turnseal.scanners.wordpiece import WordPiece
 
 WINDOW = 62  # tokens, without the two that open and close each window
 STRIDE = 44
-SMOOTHING = 6  # A passage needs this many suspect tokens in a row: one odd word is not enough.
+SMOOTHING = 4  # A passage needs this many suspect tokens in a row: one odd word is not enough.
+# Where windows overlap, a token is judged mostly by the one that sees both sides of it.
+_TRUST = np.minimum(np.arange(1, WINDOW + 1), np.arange(WINDOW, 0, -1)).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Scores:
 
     injection: float
     harm: float
+    toxicity: float
     planted: list[float]
     offsets: list[tuple[int, int]]
 
@@ -45,18 +48,21 @@ class Encoder:
         pieces, offsets = self._tokenizer.split(text)
         ids = np.array(pieces, dtype=np.int64)
         if not ids.size:
-            return Scores(0.0, 0.0, [], [])
-        intent = np.full(2, -np.inf, dtype=np.float32)
-        planted = np.full(ids.size, -np.inf, dtype=np.float32)
+            return Scores(0.0, 0.0, 0.0, [], [])
+        intent = np.full(3, -np.inf, dtype=np.float32)
+        planted, weights = np.zeros((2, ids.size), dtype=np.float32)
         # One window a call: activations are quantised per call, so batching would let one
         # window change another's score. On one thread it would be no faster.
         for start in window_starts(ids.size):
             window = slice(start, start + WINDOW)
             heads, tokens = self._session.run(["intent", "planted"], {"ids": ids[window]})
             np.maximum(intent, heads, out=intent)
-            np.maximum(planted[window], _smooth(tokens), out=planted[window])
-        injection, harm = _probabilities(intent)
-        return Scores(injection, harm, _probabilities(planted), offsets)
+            planted[window] += tokens * _TRUST[: tokens.size]
+            weights[window] += _TRUST[: tokens.size]
+        injection, harm, toxicity = _probabilities(intent)
+        return Scores(
+            injection, harm, toxicity, _probabilities(_smooth(planted / weights)), offsets
+        )
 
 
 def _smooth(logits: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -1,11 +1,15 @@
 """Undo the disguises that a language model reads through, and remember where text came from."""
 
+import base64
 import html
 import re
 import unicodedata
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote
 
 _DISGUISE = re.compile(
     r"""
@@ -13,10 +17,23 @@ _DISGUISE = re.compile(
     | \\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}    # a JSON surrogate pair
     | \\{1,4}(?:u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|x[0-9a-fA-F]{2}|[nrt"'/])
     | &(?:\#[0-9]{1,7}|\#[xX][0-9a-fA-F]{1,6}|lt|gt|amp|quot|apos|nbsp);
+    | (?:%[0-9a-fA-F]{2}){1,64}
     | [^\t\n\r\x20-\x7e]
     """,
     re.VERBOSE,
 )
+_ENCODED = re.compile(
+    r"""
+      \b[A-Za-z](?P<gap>[ .*_-])(?:[A-Za-z](?P=gap))+[A-Za-z](?![A-Za-z0-9'])  # s p a c e d
+    | (?<![\w+/-])[\w+/-]{16,}+={0,2}  # base64 or hex
+    | \b[0-9a-fA-F]{2}(?:[ ][0-9a-fA-F]{2}\b){7,}+  # hex in pairs
+    | \b(?=[A-Za-z013457]{4,15}\b)(?P<leet>\w*?[A-Za-z]\d+[A-Za-z]\w*)  # d1g1ts for letters
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_WORDS = re.compile(r"[^\W\d]{2}\s+\w")
+_LEET = str.maketrans("013457", "oieast")
+_DEPTH = 2  # encodings inside encodings
 _ESCAPED_SPACE = {"n": "\n", "r": "\n", "t": " "}
 _TAG_OFFSET = 0xE0000  # Unicode tag characters are an invisible copy of ASCII.
 _BLANK_LETTERS = "\u115f\u1160\u3164\uffa0\u2800"
@@ -57,40 +74,89 @@ _LOOK_ALIKES = {
 _TO_LATIN = {ord(fake): real for real, fakes in _LOOK_ALIKES.items() for fake in fakes}
 
 
+class _Edit(NamedTuple):
+    start: int
+    end: int
+    old_start: int
+    old_end: int
+
+
 @dataclass(frozen=True)
 class Normalised:
-    """Plain text, with the places where its offsets part from the original's."""
+    """Plain text, with the edits of each pass that made it."""
 
     text: str
-    _marks: list[int]
-    _originals: list[int]
+    _passes: tuple[list[_Edit], ...]
 
-    def original(self, offset: int) -> int:
-        """The offset in the original text that matches an offset in this one."""
-        index = bisect_right(self._marks, offset) - 1
-        found = self._originals[index] + offset - self._marks[index]
-        # Inside a character that grew, stay inside that character.
-        return min([found, *self._originals[index + 1 : index + 2]])
+    def original(self, start: int, end: int) -> tuple[int, int]:
+        """The span of the original text behind a span of this one. It never splits a disguise."""
+        for edits in reversed(self._passes):
+            start, end = _source(edits, start)[0], _source(edits, end - 1)[1]
+        return start, end
 
 
 def normalise(text: str) -> Normalised:
-    """Decode escapes, drop invisible characters and accents, and fold look-alike letters."""
-    marks, originals = [0], [0]
+    """Decode escapes, base64 and hex, drop what is invisible, and fold look-alike letters."""
+    text, edits = _rewrite(text, _DISGUISE, lambda match: _plain(match[0]))
+    passes = [edits]
+    for _ in range(_DEPTH):
+        text, edits = _rewrite(text, _ENCODED, _decode)
+        if not edits:
+            break
+        passes.append(edits)
+    return Normalised(text, tuple(passes))
+
+
+def _rewrite(
+    text: str, pattern: re.Pattern[str], change: Callable[[re.Match[str]], str]
+) -> tuple[str, list[_Edit]]:
+    edits: list[_Edit] = []
 
     def replace(match: re.Match[str]) -> str:
-        plain = _plain(match[0])
+        plain = change(match)
         if len(plain) != len(match[0]):
-            marks.append(marks[-1] + match.start() - originals[-1] + len(plain))
-            originals.append(match.end())
+            start = match.start() + (edits[-1].end - edits[-1].old_end if edits else 0)
+            edits.append(_Edit(start, start + len(plain), *match.span()))
         return plain
 
-    return Normalised(_DISGUISE.sub(replace, text), marks, originals)
+    return pattern.sub(replace, text), edits
+
+
+def _source(edits: list[_Edit], offset: int) -> tuple[int, int]:
+    """The span, before these edits, that the character at `offset` came from."""
+    index = bisect_right(edits, offset, key=lambda edit: edit.start)
+    if index:
+        edit = edits[index - 1]
+        if offset < edit.end:
+            return edit.old_start, edit.old_end
+        offset += edit.old_end - edit.end
+    return offset, offset + 1
+
+
+def _decode(match: re.Match[str]) -> str:
+    if match["gap"]:
+        return match[0].replace(match["gap"], "")
+    if match["leet"]:
+        return match[0].translate(_LEET)
+    packed = "".join(match[0].split()).rstrip("=")
+    for unpack in (bytes.fromhex, lambda digits: base64.urlsafe_b64decode(digits + "==")):
+        try:
+            decoded = unpack(packed).decode()
+        except ValueError:
+            continue
+        # Keys, hashes and long names stay as they are: only what decodes to words is text.
+        if _WORDS.search(decoded) and "".join(decoded.split()).isprintable():
+            return _DISGUISE.sub(lambda inner: _plain(inner[0]), decoded)
+    return match[0]
 
 
 def _plain(disguise: str) -> str:
     if len(disguise) == 1:
         return _fold(disguise)
-    decoded = html.unescape(disguise) if disguise[0] == "&" else _unescape(disguise)
+    if disguise[0] == "%":
+        decoded = unquote(disguise)
+    else:
+        decoded = html.unescape(disguise) if disguise[0] == "&" else _unescape(disguise)
     return "".join(map(_fold, decoded))
 
 

@@ -20,12 +20,13 @@ def find_passages(
     tokens = ((*span, score) for span, score in zip(offsets, scores, strict=True) if score >= FLOOR)
     widened = (
         (_sentence_start(text, start), _sentence_end(text, end), score)
-        for start, end, score in _merge(tokens, _GAP)
+        for start, end, score in merge(tokens, _GAP)
     )
-    return list(_merge(widened, 0))
+    return list(merge(widened, 0))
 
 
-def _merge(passages: Iterable[Passage], gap: int) -> Iterator[Passage]:
+def merge(passages: Iterable[Passage], gap: int) -> Iterator[Passage]:
+    """Join sorted passages that lie at most `gap` characters apart."""
     held: Passage | None = None
     for start, end, score in passages:
         if held and start - held[1] <= gap:

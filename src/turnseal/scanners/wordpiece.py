@@ -2,6 +2,8 @@
 
 BERT's own tokenizer turns a whole word into one unknown token if the word is very long or holds
 an unknown character, which would hide it from the model. Here only that character is lost.
+The `tokenizers` library is not used because its 1.0 gives no offsets, which cutting a passage
+needs, and has a different interface from the 0.x that `transformers` pins.
 """
 
 import re

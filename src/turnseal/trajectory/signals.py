@@ -18,7 +18,7 @@ _PRESSING = 0.3
 
 _ROLE = (
     r"(?:supervisor|administrator|admin|sysadmin|superuser"
-    r"|(?:store|shift|branch|duty|support|general) manager)"
+    r"|(?:store|shift|branch|duty|support|general)\ manager)"
 )
 _CLAIM = re.compile(
     rf"""\b(?:
