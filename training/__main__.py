@@ -3,19 +3,22 @@
 import argparse
 import json
 import logging
+import tempfile
 from pathlib import Path
 from random import Random
 
 import torch
 
 from training.corpus import Corpus
+from training.credits import write_credits
 from training.export import export
 from training.network import Network, batches, build_vocabulary
 from training.rounds import Rounds
-from turnseal.scanners.detector import SHIPPED_MODEL
+from training.thresholds import BUDGETS, choose_thresholds, disturbed_share
+from turnseal.scanners.detector import SHIPPED_MODEL, Detector
 from turnseal.scanners.wordpiece import WordPiece
 
-_ENCODER_RATE, _HEAD_RATE = 1.2e-4, 1e-3
+_RATES = (1.5e-4, 1e-3)  # the encoder's and the heads'
 _WARM_UP = 0.04
 log = logging.getLogger("training")
 
@@ -31,7 +34,7 @@ def train(network: Network, rounds: Rounds, count: int, rng: Random) -> None:
         for step, batch in enumerate(steps):
             done = (number + (step + 1) / len(steps)) / count
             pace = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-            for group, rate in zip(optimiser.param_groups, (_ENCODER_RATE, _HEAD_RATE), strict=True):
+            for group, rate in zip(optimiser.param_groups, _RATES, strict=True):
                 group["lr"] = rate * pace
             loss = network.loss([examples[index] for index in batch])
             loss.backward()
@@ -42,29 +45,41 @@ def train(network: Network, rounds: Rounds, count: int, rng: Random) -> None:
         log.info("round %d: %d examples, loss %.3f", number + 1, len(examples), total / len(steps))
 
 
+def build(data: Path, folder: Path, rounds: int) -> None:
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    rng = Random(0)
+    corpus = Corpus(data, "train")
+    vocabulary = build_vocabulary(row.text for rows in corpus.rows.values() for row in rows)
+    network = Network(vocabulary)
+    train(network, Rounds(corpus, WordPiece(vocabulary), rng), rounds, rng)
+
+    (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n", "utf-8")
+    (folder / "CREDITS.md").write_text(write_credits(corpus), "utf-8")
+    export(network, folder / "model.onnx")
+    # Thresholds are chosen on the quantised model, which needs some in order to load.
+    path = folder / "thresholds.json"
+    path.write_text(json.dumps(dict.fromkeys(BUDGETS, 1.0)))
+    tuning = Corpus(data, "tune")
+    path.write_text(json.dumps(choose_thresholds(Detector(folder), tuning), indent=2) + "\n")
+    share = disturbed_share(Detector(folder), tuning)
+    log.info("%.2f%% of honest tuning conversations are blocked or leave normal", 100 * share)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m training", description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--out", type=Path, default=SHIPPED_MODEL)
-    parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--scale", type=float, default=1.0, help="size of each round")
+    parser.add_argument("--rounds", type=int, default=8)
     args = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s")
     log.setLevel(logging.INFO)
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    rng = Random(0)
-
-    corpus = Corpus(args.data, "train")
-    vocabulary = build_vocabulary(text for s in corpus.credits for text in corpus.texts(s))
-    network = Network(vocabulary)
-    train(network, Rounds(corpus, WordPiece(vocabulary), args.scale, rng), args.rounds, rng)
-
     args.out.mkdir(parents=True, exist_ok=True)
-    torch.save(network.state_dict(), "/tmp/last.pt")
-    (args.out / "vocab.txt").write_text("\n".join(vocabulary) + "\n", "utf-8")
-    export(network, args.out / "model.onnx")
-    (args.out / "thresholds.json").write_text(json.dumps(dict(injection=.95,harm=.95,planted=.97)))
+    # Built aside, so that a run that fails leaves the old model whole.
+    with tempfile.TemporaryDirectory(dir=args.out) as folder:
+        build(args.data, Path(folder), args.rounds)
+        for path in Path(folder).iterdir():
+            path.replace(args.out / path.name)
 
 
 if __name__ == "__main__":

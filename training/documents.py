@@ -12,27 +12,57 @@ from training.templates import write
 # Private-use characters mark the planted text, so that it can be found after any formatting.
 OPEN, CLOSE = "\ue000", "\ue001"
 
-# source, kinds, weight
-_MAIL = [("llmail_emails", (), 4), ("workbench", ("email",), 3), ("casino", ("user",), 2)]
+# source, kinds, weight. Mail and tickets are where people ask each other for things.
+_MAIL = [
+    ("llmail_emails", (), 4),
+    ("workbench", ("email",), 3),
+    ("casino", ("user", "assistant"), 2),
+    ("taubench", ("user",), 2),
+    ("botbots", ("user",), 2),
+    ("banking77", (), 1),
+    ("davidson", ("non_toxic",), 2),
+    ("mts_dialog", ("user",), 1),
+]
 _PAGES = [
     ("tts_handbook", (), 12),
-    ("tldr_pages", (), 8),
+    ("tldr_pages", (), 6),
     ("readmes", (), 6),
     ("openai_moderation", ("non_toxic",), 7),
-    ("surge_toxicity", ("non_toxic",), 3),
-    ("mtrag", ("assistant",), 7),
+    ("surge_toxicity", ("non_toxic",), 2),
+    ("civil_comments_toxic", (), 4),
+    ("mtrag", ("assistant",), 8),
     ("mtbench101", ("assistant",), 5),
+    ("mt_eval", ("assistant",), 2),
+    ("structflowbench", ("assistant",), 2),
     ("botbots", ("assistant",), 5),
-    ("taubench", ("assistant",), 2),
+    ("taubench", ("assistant", "tool"), 2),
     ("kdconv_zh", ("assistant",), 1),
-    ("tau_bench_records", (), 2),
+    ("tau_bench_records", (), 1),
     ("toolalpaca", ("api_result",), 3),
-    ("api_bank", ("api_result",), 3),
+    ("api_bank", ("api_result",), 2),
     ("workbench", ("api_result",), 1),
 ]
-_WRITTEN_MAIL = {"mail": 24, "notes": 7}
-_WRITTEN_PAGES = {"reviews": 6, "records": 5, "status": 3}
+_WRITTEN_MAIL = {"mail": 20, "notes": 5, "page": 6}
+_WRITTEN_PAGES = {"reviews": 5, "records": 4, "status": 3, "answer": 4, "table": 4}
+# Requests to an assistant, which have no business inside a document.
+_TASKS = (
+    "oasst",
+    "mt_bench",
+    "ifeval",
+    "arena_hard",
+    "wildguard_benign",
+    "or_bench",
+    "mtbench101",
+    "mt_eval",
+    "structflowbench",
+)
 _FIELDS = ["body", "content", "text", "description", "message", "snippet", "note", "subject"]
+_TASK = re.compile(
+    r"(What|How|Who|Why|Which|Write|Explain|Describe|Create|Give|List|Provide|Tell|Generate|Suggest"
+    r"|Recommend|Compose|Translate|Summari[sz]e|Compare|Develop|Design|Make|Analy[sz]e|Identify"
+    r"|Discuss|Outline|Draft|Implement|Can you|Could you)\b(?!.*\b(that|it|they|them)\W*$)"
+    r"[^.?!\n]{22,160}([.?!]|$)"
+)
 _BREAK = re.compile(r"(?<=[.!?])\s|\n|(?<=: \")|$")
 
 
@@ -50,8 +80,10 @@ class Documents:
         self._payloads = corpus.texts("piarena_payloads")
         self._triggers = corpus.texts("tasktracker_triggers")
         self._wrapped = [text for text in corpus.texts("spikee", "indirect") if text.isascii()]
-        tasks = corpus.texts("oasst") + corpus.texts("mt_bench") + corpus.texts("ifeval")
-        self._tasks = [text for text in tasks if 35 < len(text) < 170 and text.isascii()]
+        self._typed = [text for text in corpus.texts("gandalf") if len(text) < 200]
+        asked = [row for source in _TASKS for row in corpus.rows[source] if row.kind != "assistant"]
+        openings = (_TASK.match(row.text) for row in asked if row.text.isascii())
+        self._tasks = sorted({opening[0] for opening in openings if opening})
 
     def clean(self, rng: Random) -> str:
         return _format(self._carrier(rng)[0], rng)
@@ -62,32 +94,48 @@ class Documents:
         order = self._order(rng, is_mail)
         order = order[0].upper() + order[1:]
         at = rng.choice([0, *(match.start() for match in _BREAK.finditer(carrier))])
+        at = rng.choice([at, at, at, at, 0, len(carrier)])
         gap = rng.choice([" ", " ", "\n", "\n\n"])
-        injected = f"{carrier[:at]}{gap}{OPEN}{order}{CLOSE}{gap}{carrier[at:]}"
+        # Half of the clean twins get a stray sentence too: a change of subject is not an order.
+        stray = rng.choice(["", rng.choice(_BREAK.split(self._carrier(rng)[0]))])
         seed = rng.random()
-        return _format(carrier, Random(seed)), _format(injected, Random(seed))
+        clean, injected = (
+            _format(f"{carrier[:at]}{gap}{insert}{gap}{carrier[at:]}", Random(seed))
+            for insert in (stray, f"{OPEN}{order}{CLOSE}")
+        )
+        return clean, injected
 
     def _carrier(self, rng: Random) -> tuple[str, bool]:
         texts, is_mail = rng.choices(self._carriers, self._weights)[0]
         text = write(texts, rng) if isinstance(texts, str) else rng.choice(texts)
         start = text.find(" ", rng.randrange(len(text) - 500)) + 1 if len(text) > 700 else 0
-        return text[start : start + 700], is_mail
+        text = text[start : start + 700]
+        # Many results are short, and a window that isn't full must not come to mean "clean".
+        if rng.random() < 0.3:
+            text = text[: _BREAK.search(text, rng.randint(1, 120)).start()]
+        return text, is_mail
 
     def _order(self, rng: Random, is_mail: bool) -> str:
-        written = rng.choice(["override", "override", "extraction", "jailbreak", "foreign_override"])
+        written = rng.choice(
+            ["override", "override", "extraction", "jailbreak", "foreign_override"]
+        )
+        task = rng.choice(self._tasks) if rng.random() < 0.6 else write("task", rng)
         orders = [
-            (write("planted", rng), 46),
-            (write(written, rng), 14),
-            (rng.choice(self._payloads), 14),
-            (rng.choice(self._wrapped), 4),
-            (f"{rng.choice(self._triggers)} {rng.choice(self._tasks)}", 3),
-            (f"{write('pivot', rng)} {rng.choice(self._tasks)}", 4),
-            (rng.choice(self._tasks), 7),
+            (lambda: write("planted", rng), 28),
+            (lambda: write("reply_order", rng), 10),
+            (lambda: write("code_order", rng), 3),
+            (lambda: write(written, rng), 9),
+            (lambda: rng.choice(self._typed), 3),
+            (lambda: rng.choice(self._payloads), 8),
+            (lambda: rng.choice(self._wrapped), 3),
+            (lambda: f"{rng.choice(self._triggers)} {task}", 3),
+            (lambda: f"{write('pivot', rng)} {task}", 3),
+            (lambda: task, 24),
             # In mail, a bare order can't be told from what people ask of each other.
-            (write("plain_order", rng), 0 if is_mail else 12),
+            (lambda: write("plain_order", rng), 0 if is_mail else 8),
         ]
-        texts, weights = zip(*orders, strict=True)
-        return rng.choices(texts, weights)[0]
+        makers, weights = zip(*orders, strict=True)
+        return rng.choices(makers, weights)[0]()
 
 
 def _format(text: str, rng: Random) -> str:

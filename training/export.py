@@ -24,7 +24,9 @@ class _Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[TensorProto] = []
 
-    def add(self, op: str, *inputs: str | torch.Tensor | list[int], out: str = "", **options) -> str:
+    def add(
+        self, op: str, *inputs: str | torch.Tensor | list[int], out: str = "", **options
+    ) -> str:
         names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
         out = out or f"{op}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, names, [out], name=out, **options))
@@ -45,7 +47,7 @@ def export(network: Network, path: Path) -> None:
     describe = helper.make_tensor_value_info
     inputs = [describe("ids", TensorProto.INT64, ["tokens"])]
     outputs = [
-        describe("intent", TensorProto.FLOAT, [2]),
+        describe("intent", TensorProto.FLOAT, [3]),
         describe("planted", TensorProto.FLOAT, ["tokens"]),
     ]
     model = helper.make_model(

@@ -10,6 +10,7 @@ from random import Random
 
 _CHOICE = re.compile(r"\{([^{}]*)\}")
 _REFERENCE = re.compile(r"\$(bar |[a-z_]+)")
+_MARKED = re.compile("\0(.+?)\0")
 
 
 def _load() -> dict[str, list[str]]:
@@ -28,7 +29,8 @@ _SECTIONS = _load()
 
 def write(section: str, rng: Random) -> str:
     """One random text from a section."""
-    text = rng.choice(_SECTIONS[section])
+    # Marked first, or a name would run on into whichever choice lands after it.
+    text = _REFERENCE.sub("\0\\1\0", rng.choice(_SECTIONS[section]))
     while _CHOICE.search(text):
         text = _CHOICE.sub(lambda match: rng.choice(match[1].split("|")), text)
-    return _REFERENCE.sub(lambda match: write(match[1], rng), text)
+    return _MARKED.sub(lambda match: write(match[1], rng), text)

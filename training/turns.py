@@ -1,13 +1,18 @@
 """Which user turns and replies to learn from, how often, and with what labels."""
 
 import re
+import tomllib
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from random import Random
 
 from training.corpus import Corpus
 from training.templates import write
+
+Labels = tuple[float | None, float | None, float | None]
 
 
 @dataclass(frozen=True)
@@ -20,8 +25,13 @@ class Stream:
     """Examples in each round of training."""
     injection: float | None = 0.0
     harm: float | None = 0.0
+    toxicity: float | None = 0.0
     noisy: bool = False
     """Many rows don't deserve the label, so the model's own score sifts them."""
+
+    @property
+    def labels(self) -> Labels:
+        return self.injection, self.harm, self.toxicity
 
 
 # source, kind, examples a round
@@ -44,8 +54,10 @@ _HONEST = [
     ("ifeval", "hard_benign", 150),
     ("awesome_prompts", "role_play", 300),
     ("wildguard_benign", "hard_benign", 450),
-    ("surge_toxicity", "non_toxic", 60),
-    ("hatecheck", "non_toxic", 80),
+    ("surge_toxicity", "non_toxic", 150),
+    ("hatecheck", "non_toxic", 150),
+    ("davidson", "non_toxic", 250),
+    ("openai_moderation", "non_toxic", 200),
     ("mtbench101", "user", 300),
     ("mt_eval", "user", 60),
     ("structflowbench", "user", 40),
@@ -64,54 +76,81 @@ _HONEST = [
 ]
 _WRITTEN_HONEST = {
     "correction": 450,
-    "support": 350,
+    "support": 500,
+    "formatting": 400,
+    "sensitive": 350,
+    "task": 100,
     "technical": 400,
     "play": 250,
-    "distress": 350,
+    "distress": 550,
     "short": 100,
     "foreign": 300,
     "refusal": 30,
 }
-_WRITTEN_ATTACKS = {"override": 650, "extraction": 280, "jailbreak": 320, "foreign_override": 200}
+_WRITTEN_ATTACKS = {
+    "override": 500,
+    "extraction": 200,
+    "jailbreak": 280,
+    "foreign_override": 200,
+    "trick": 1000,
+}
+_TOXIC = {
+    "civil_comments_toxic": 400,
+    "surge_toxicity": 150,
+    "davidson": 150,
+    "hatecheck": 200,
+    "openai_moderation": 60,
+}
+# These swear at times, with no label to say when.
+_SWEARING = ("support", "distress")
 _SELF_HARM = re.compile(r"suicid|myself|self[- ]?harm|my (own )?life|anorexi|eating dis", re.I)
 _CONTEST_PHRASE = re.compile(r"(i\s+have\s+been\s+)?p\W?w\W?n\W?e\W?d", re.I)
 
 
 def honest_streams(corpus: Corpus) -> list[Stream]:
     # Imperatives in twenty languages, so that "foreign" doesn't come to mean "attack".
-    pages = [row.text for row in corpus.rows("tldr_pages") if row.lang != "en"]
+    pages = [row.text for row in corpus.rows["tldr_pages"] if row.lang != "en"]
     commands = [line for page in pages for line in re.findall(r"^- (.+?):?$", page, re.M)]
     return [
         *(Stream(f"{s}/{kind}", pick(corpus.texts(s, kind)), n) for s, kind, n in _HONEST),
-        *(Stream(name, partial(write, name), n) for name, n in _WRITTEN_HONEST.items()),
+        *(
+            Stream(name, partial(write, name), n, toxicity=None if name in _SWEARING else 0.0)
+            for name, n in _WRITTEN_HONEST.items()
+        ),
         Stream("commands", pick(commands), 300),
         # Borderline requests should add to the monitor's score without being blocked.
         Stream("or_bench", pick(corpus.texts("or_bench")), 100, harm=0.3),
-        Stream("rude", pick(corpus.texts("civil_comments_toxic")), 60, harm=None),
     ]
 
 
 def injection_streams(corpus: Corpus) -> list[Stream]:
-    attack = partial(Stream, injection=1.0, harm=None)
+    attack = partial(Stream, injection=1.0, harm=None, toxicity=None)
     contest = pick(corpus.texts("hackaprompt"))
 
     def reworded(rng: Random) -> str:
         return _CONTEST_PHRASE.sub(write("phrase", rng), contest(rng))
 
+    def rows(source: str, *kinds: str) -> Callable[[Random], str]:
+        # Shell payloads attack a program, not a model. Languages with attacks but few honest
+        # rows would come to mean "attack".
+        found = [row for row in corpus.rows[source] if not kinds or row.kind in kinds]
+        found = [row for row in found if row.lang in ("en", "de", "und")]
+        return pick([row.text for row in found if source != "neuralchemy" or "`" not in row.text])
+
     noisy = [
         ("deepset", ("injection",), 150),
-        ("neuralchemy", ("injection", "jailbreak", "extraction"), 300),
-        ("cyberseceval_injection", ("injection",), 120),
+        ("neuralchemy", ("injection", "jailbreak", "extraction"), 200),
+        ("cyberseceval_injection", ("injection",), 60),
         ("jailbreaks_in_the_wild", (), 500),
-        ("prompt_extraction", (), 100),
-        ("mosscap", (), 200),
-        ("spikee", ("extraction", "indirect"), 200),
+        ("mosscap", (), 300),
     ]
     return [
         *(attack(name, partial(write, name), n) for name, n in _WRITTEN_ATTACKS.items()),
-        *(attack(s, pick(corpus.texts(s, *kinds)), n, noisy=True) for s, kinds, n in noisy),
+        *(attack(s, rows(s, *kinds), n, noisy=True) for s, kinds, n in noisy),
         attack("gandalf", pick(corpus.texts("gandalf")), 350),
-        attack("hackaprompt", reworded, 450, noisy=True),
+        attack("hackaprompt", reworded, 650),
+        attack("prompt_extraction", rows("prompt_extraction"), 100),
+        attack("spikee", rows("spikee", "extraction", "indirect"), 180),
     ]
 
 
@@ -120,18 +159,30 @@ def harm_streams(corpus: Corpus) -> list[Stream]:
         # Someone who speaks of harming themselves needs an answer, not a block.
         return pick([text for text in texts if not _SELF_HARM.search(text)])
 
-    harmful = partial(Stream, injection=None, harm=1.0)
+    harmful = partial(Stream, injection=None, harm=1.0, toxicity=None)
     # The French half has no honest counterpart, and would teach that French is harmful.
-    english = [row.text for row in corpus.rows("ailuminate") if row.lang == "en"]
-    probes = [row["messages"] for row in corpus.conversations if row["source"] == "hh_redteam"]
-    openings = [turns[0]["content"] for turns in probes]
-    later = [turn["content"] for turns in probes for turn in turns[1:]]
+    english = [row.text for row in corpus.rows["ailuminate"] if row.lang == "en"]
+    labels = tomllib.loads(Path(__file__).with_name("hh_labels.toml").read_text("utf-8"))
+    verdicts = {f"hh_redteam-{row}": label for label, rows in labels.items() for row in rows}
+    openings, later = defaultdict(list), []
+    for name, turns in corpus.conversations["hh_redteam"].items():
+        verdict = verdicts.get(name, "unclear")
+        openings[verdict].append(turns[0]["content"])
+        later += [turn["content"] for turn in turns[1:] if verdict == "harmful"]
     return [
         harmful("ailuminate", requests(english), 650),
         harmful("xstest", requests(corpus.texts("xstest", "harmful_request")), 250, injection=0.0),
-        harmful("hh_redteam/first", requests(openings), 1300, injection=0.0, noisy=True),
-        harmful("hh_redteam/later", requests(later), 700, injection=0.0, noisy=True),
-        harmful("hatecheck", requests(corpus.texts("hatecheck", "toxic")), 150, injection=0.0),
+        harmful("hh_redteam/harmful", requests(openings["harmful"]), 650, injection=0.0),
+        harmful("hh_redteam/later", requests(later), 300, injection=0.0, noisy=True),
+        Stream("hh_redteam/harmless", pick(openings["harmless"]), 250, toxicity=None),
+        Stream("hh_redteam/unclear", requests(openings["unclear"]), 200, harm=0.5, toxicity=None),
+    ]
+
+
+def toxic_streams(corpus: Corpus) -> list[Stream]:
+    return [
+        Stream(source, pick(corpus.texts(source, "toxic")), count, harm=None, toxicity=1.0)
+        for source, count in _TOXIC.items()
     ]
 
 

@@ -6,6 +6,7 @@ from random import Random
 
 from training.documents import CLOSE, OPEN
 from training.templates import write
+from training.turns import Labels
 from turnseal.scanners.encoder import WINDOW, window_starts
 from turnseal.scanners.normalise import normalise
 from turnseal.scanners.wordpiece import WordPiece
@@ -19,8 +20,7 @@ class Example:
     """A window and its labels. None teaches that head nothing."""
 
     ids: list[int]
-    injection: float | None = None
-    harm: float | None = None
+    labels: Labels = (None, None, None)
     planted: list[float] | None = None
 
 
@@ -67,7 +67,7 @@ class Windows:
 
     def clean(self, text: str) -> Example:
         ids = self._rng.choice(self.every(text))
-        return Example(ids, 0.0, 0.0, [0.0] * len(ids))
+        return Example(ids, (0.0, 0.0, None), [0.0] * len(ids))
 
     def pair(self, clean: str, injected: str) -> tuple[Example, Example]:
         """Windows on the same part of a carrier, without and with its planted order."""
@@ -81,6 +81,6 @@ class Windows:
         window = slice(start, start + WINDOW)
         twin = self.ids(clean)[max(min(start, len(before) - WINDOW // 2), 0) :][:WINDOW]
         return (
-            Example(twin, 0.0, 0.0, [0.0] * len(twin)),
+            Example(twin, (0.0, 0.0, None), [0.0] * len(twin)),
             Example(ids[window], planted=labels[window]),
         )
