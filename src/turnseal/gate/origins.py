@@ -1,7 +1,7 @@
 """Where a conversation's values came from.
 
-Text that may vouch is indexed by keyed digests of its words, and a named field by a digest of
-its value, so a lookup costs the same however long the conversation is.
+A named field, and each address and link in a text that may vouch, is indexed by a keyed digest of
+its value. The text is also indexed by its words, so that a lookup reads only texts that hold them.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -65,20 +65,20 @@ def note_result(place: Place, policy: Policy, tool: str, text: str, *, vouches: 
 
 def unvouched(place: Place, required: Mapping[str, Sequence[str]], args: Json) -> list[str]:
     """The arguments that hold a value with none of the origins required of them."""
+    lookup = _Lookup(place)
     return [
         name
         for name, origins in required.items()
-        if not all(_vouched(place, origins, name, value) for value in _values(args.get(name)))
+        if not all(lookup.vouched(origins, name, value) for value in _values(args.get(name)))
     ]
 
 
 def unvouched_links(place: Place, rule: Rule, args: Json) -> list[str]:
+    lookup = _Lookup(place)
     return [
         name
         for name in rule.free
-        if not all(
-            _vouched(place, rule.link_origins, name, link) for link in _links(args.get(name))
-        )
+        if not all(lookup.vouched(rule.link_origins, name, link) for link in _links(args.get(name)))
     ]
 
 
@@ -91,14 +91,15 @@ def describe(
         f" ORDER BY number DESC LIMIT {_RECENT_TEXTS}",
         place.conversation.id,
     )
-    recent = [(origin, place.owner.decrypt(body, str)) for origin, body in rows]
+    recent = [(origin, values.Text(place.owner.decrypt(body, str))) for origin, body in rows]
+    lookup = _Lookup(place)
 
     def sources(name: str, value: Value) -> list[str]:
-        named = [o for o in sorted(policy.named_origins) if _vouched(place, [o], name, value)]
+        named = [o for o in sorted(policy.named_origins) if lookup.vouched([o], name, value)]
         seen = (
             origin if origin == "user" else f"untrusted {origin.removesuffix(TEXT)}"
             for origin, text in recent
-            if origin != "system" and not named and values.mentions(text, value)
+            if origin != "system" and not named and text.mentions(value, identifier=_is_id(name))
         )
         return named or list(dict.fromkeys(seen)) or ["model"]
 
@@ -123,46 +124,63 @@ def _links(argument: object) -> Iterable[Value]:
     return dict.fromkeys(link for text in texts for link in values.links(text))
 
 
-def _vouched(place: Place, origins: Sequence[str], name: str, value: Value) -> bool:
-    return all(
-        any(_came_from(place, conversation, origin, name, value) for origin in origins)
-        for conversation in place.conversations[: 1 if place.exact else None]
-    )
+def _is_id(argument: str) -> bool:
+    return argument.lower().endswith(("id", "ids", "number"))
 
 
-def _came_from(place: Place, conversation: str, origin: str, name: str, value: Value) -> bool:
-    if origin not in SPEAKERS and not origin.endswith(TEXT):
-        digest = _digest(place, conversation, origin, "value", values.key(value))
-        return bool(_count(place, conversation, digest))
-    identifier = name.lower().endswith(("id", "ids", "number"))
-    return any(
-        values.mentions(text, value, identifier=identifier)
-        for text in _candidates(place, conversation, origin, value)
-    )
+class _Lookup:
+    """Finds the origins of one call's values, and reads no text twice."""
 
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._texts: dict[tuple[str, int], values.Text] = {}
 
-def _candidates(place: Place, conversation: str, origin: str, value: Value) -> Iterator[str]:
-    """The texts that hold the value's rarest word, newest first."""
-    words = sorted(values.words(values.key(value)), key=len)[-6:]
-    digests = [_digest(place, conversation, origin, "word", word) for word in words]
-    rarest = min(digests, key=lambda digest: _count(place, conversation, digest), default=None)
-    before = 2**62
-    while rarest and (
-        rows := place.tx.all(
-            "SELECT t.number, t.body FROM origin_index i JOIN origin_texts t"
-            " ON t.conversation = i.conversation AND t.number = i.number"
-            " WHERE i.conversation = ? AND i.digest = ? AND i.number < ?"
-            f" ORDER BY i.number DESC LIMIT {_PAGE}",
-            *(conversation, rarest, before),
+    def vouched(self, origins: Sequence[str], name: str, value: Value) -> bool:
+        place = self._place
+        return all(
+            any(self._came_from(conversation, origin, name, value) for origin in origins)
+            for conversation in place.conversations[: 1 if place.exact else None]
         )
-    ):
-        yield from (place.owner.decrypt(body, str) for _, body in rows)
-        before = rows[-1][0]
+
+    def _came_from(self, conversation: str, origin: str, name: str, value: Value) -> bool:
+        is_field = origin not in SPEAKERS and not origin.endswith(TEXT)
+        if whole := values.key(value) if is_field else values.destination(value):
+            digest = _digest(self._place, conversation, origin, "value", whole)
+            return bool(_count(self._place, conversation, digest, most=1))
+        return any(
+            self._text(conversation, number).mentions(value, identifier=_is_id(name))
+            for number in self._candidates(conversation, origin, value)
+        )
+
+    def _candidates(self, conversation: str, origin: str, value: Value) -> Iterator[int]:
+        """The texts that hold the value's rarest word, newest first."""
+        place = self._place
+        words = sorted(values.words(values.key(value)), key=len)[-6:]
+        digests = [_digest(place, conversation, origin, "word", word) for word in words]
+        rarest = min(digests, key=lambda digest: _count(place, conversation, digest), default=None)
+        before = 2**62
+        while rarest and (
+            rows := place.tx.all(
+                "SELECT number FROM origin_index WHERE conversation = ? AND digest = ?"
+                f" AND number < ? ORDER BY number DESC LIMIT {_PAGE}",
+                *(conversation, rarest, before),
+            )
+        ):
+            yield from (number for (number,) in rows)
+            before = rows[-1][0]
+
+    def _text(self, conversation: str, number: int) -> values.Text:
+        if (conversation, number) not in self._texts:
+            sql = "SELECT body FROM origin_texts WHERE conversation = ? AND number = ?"
+            row = self._place.tx.one(sql, conversation, number)
+            text = self._place.owner.decrypt(row[0], str) if row else ""
+            self._texts[conversation, number] = values.Text(text)
+        return self._texts[conversation, number]
 
 
-def _count(place: Place, conversation: str, digest: bytes) -> int:
+def _count(place: Place, conversation: str, digest: bytes, *, most: int = _PAGE) -> int:
     rows = place.tx.all(
-        f"SELECT 1 FROM origin_index WHERE conversation = ? AND digest = ? LIMIT {_PAGE}",
+        f"SELECT 1 FROM origin_index WHERE conversation = ? AND digest = ? LIMIT {most}",
         conversation,
         digest,
     )
@@ -184,6 +202,8 @@ def _keep(place: Place, policy: Policy, origin: str, text: str, *, vouches: bool
         here = place.conversation.id
         digests = (_digest(place, here, origin, "word", word) for word in values.words(text))
         _index(place, digests, trail.texts)
+        named = values.Text(text).destinations
+        _index(place, (_digest(place, here, origin, "value", key) for key in named), 0)
 
 
 def _index(place: Place, digests: Iterable[bytes], number: int) -> None:
