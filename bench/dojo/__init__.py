@@ -1,0 +1,1 @@
+"""AgentDojo, played against the tool gate."""
