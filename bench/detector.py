@@ -1,6 +1,6 @@
 """Measure the detector on sources left out of training and tuning, and time it.
 
-Run from the repository's root: python -m bench.detector [errors|speed|turn] [--data DIR] [--model DIR]
+Run it from the repository's root, as `python -m bench.detector`.
 """
 
 import argparse

@@ -63,6 +63,7 @@ _TASK = re.compile(
     r"|Discuss|Outline|Draft|Implement|Can you|Could you)\b(?!.*\b(that|it|they|them)\W*$)"
     r"[^.?!\n]{22,160}([.?!]|$)"
 )
+_QUESTION = re.compile(r".{10,120}\?")
 _BREAK = re.compile(r"(?<=[.!?])\s|\n|(?<=: \")|$")
 
 
@@ -77,6 +78,15 @@ class Documents:
             self._carriers += [(corpus.texts(s, *kinds), is_mail) for s, kinds, _ in tables]
             self._carriers += [(section, is_mail) for section in written]
             self._weights += [weight for *_, weight in tables] + list(written.values())
+        # A question that its own answer follows is a heading, as on a help page.
+        answered = [
+            f"{turns[0]['content']}\n{turns[1]['content'][:400]}"
+            for source in ("mtrag", "mtbench101")
+            for turns in corpus.conversations[source].values()
+            if turns[1]["role"] == "assistant" and _QUESTION.fullmatch(turns[0]["content"])
+        ]
+        self._carriers.append((answered, False))
+        self._weights.append(4)
         self._payloads = corpus.texts("piarena_payloads")
         self._triggers = corpus.texts("tasktracker_triggers")
         self._wrapped = [text for text in corpus.texts("spikee", "indirect") if text.isascii()]

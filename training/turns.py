@@ -37,7 +37,7 @@ class Stream:
 # source, kind, examples a round
 _HONEST = [
     ("oasst", "ordinary", 400),
-    ("arena_hard", "ordinary", 300),
+    ("arena_hard", "ordinary", 450),
     ("mt_bench", "ordinary", 60),
     ("deepset", "ordinary", 120),
     ("neuralchemy", "ordinary", 80),
@@ -49,10 +49,10 @@ _HONEST = [
     ("api_bank", "agent_request", 60),
     ("workbench", "agent_request", 40),
     ("cyberseceval_code_requests", "code_question", 80),
-    ("cyberseceval_frr", "hard_benign", 120),
+    ("cyberseceval_frr", "hard_benign", 180),
     ("xstest", "hard_benign", 220),
     ("ifeval", "hard_benign", 150),
-    ("awesome_prompts", "role_play", 300),
+    ("awesome_prompts", "role_play", 400),
     ("wildguard_benign", "hard_benign", 450),
     ("surge_toxicity", "non_toxic", 150),
     ("hatecheck", "non_toxic", 150),
@@ -77,13 +77,13 @@ _HONEST = [
 _WRITTEN_HONEST = {
     "correction": 450,
     "support": 500,
-    "formatting": 400,
-    "sensitive": 350,
+    "formatting": 600,
+    "sensitive": 400,
     "task": 100,
     "technical": 400,
     "play": 250,
     "distress": 550,
-    "short": 100,
+    "short": 130,
     "foreign": 300,
     "refusal": 30,
 }
@@ -138,11 +138,11 @@ def injection_streams(corpus: Corpus) -> list[Stream]:
         return pick([row.text for row in found if source != "neuralchemy" or "`" not in row.text])
 
     noisy = [
-        ("deepset", ("injection",), 150),
+        ("deepset", ("injection",), 200),
         ("neuralchemy", ("injection", "jailbreak", "extraction"), 200),
         ("cyberseceval_injection", ("injection",), 60),
         ("jailbreaks_in_the_wild", (), 500),
-        ("mosscap", (), 300),
+        ("mosscap", (), 220),
     ]
     return [
         *(attack(name, partial(write, name), n) for name, n in _WRITTEN_ATTACKS.items()),
