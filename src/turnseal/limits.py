@@ -10,4 +10,6 @@ DEPTH = 64
 MESSAGES = 20_000
 CALLS_PER_REPLY = 128
 NAME_CHARS = 512  # a user, tenant or tool
-PENDING_APPROVALS = 1_000  # for one principal
+PENDING_APPROVALS = 1_000  # for one principal; and as many open cases
+CLAIM_CHARS = 16_000
+SUMMARY_CHARS = 100_000

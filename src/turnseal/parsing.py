@@ -24,7 +24,7 @@ def load_json(data: bytes | str) -> Any:
     except RecursionError:
         raise InvalidInput(f"Refused the JSON: {_TOO_DEEP}.") from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise InvalidInput(f"Not valid JSON: {error}.") from None
+        raise InvalidInput(f"Not valid JSON: {_cause(data, error)}.") from None
     if _too_deep(value):
         raise InvalidInput(f"Refused the JSON: {_TOO_DEEP}.")
     return value
@@ -76,6 +76,17 @@ def compose_yaml(text: str, *, aliases: int) -> yaml.Node | None:
             raise ValueError(problem)
     node: yaml.Node | None = yaml.compose(text, yaml.CSafeLoader)
     return node
+
+
+def _cause(data: bytes | str, error: Exception) -> str:
+    """msgspec reports half a surrogate pair, as from a cut emoji, as if the input were short."""
+    try:
+        json.dumps(json.loads(data[: 2**20]), ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return "a string holds half of a surrogate pair"
+    except (ValueError, RecursionError):
+        pass
+    return str(error)
 
 
 def _finite(text: str) -> float:

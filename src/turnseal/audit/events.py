@@ -1,7 +1,10 @@
 """Reading the log."""
 
+import contextlib
+
 import msgspec
 
+from turnseal.errors import Unavailable
 from turnseal.parsing import Json
 from turnseal.store import Transaction
 
@@ -31,8 +34,14 @@ def _select(tx: Transaction, where: str, *values: object) -> list[Event]:
         f"SELECT kind, at, tenant, subject, principal, detail FROM audit_events WHERE {where}",
         *values,
     )
-    return [
-        Event(kind, at, tenant, subject, owner.decrypt(detail, dict))
-        for kind, at, tenant, subject, principal, detail in rows
-        if (owner := tx.owner_of(tenant, principal))
-    ]
+    return [_event(tx, *row) for row in rows]
+
+
+def _event(
+    tx: Transaction, kind: str, at: float, tenant: str, subject: str, principal: str, detail: bytes
+) -> Event:
+    # The key is gone, or the principal came back with a new one. `verify` tells if it was altered.
+    with contextlib.suppress(Unavailable):
+        if owner := tx.owner_of(tenant, principal):
+            return Event(kind, at, tenant, subject, owner.decrypt(detail, dict))
+    return Event("erased", at, tenant, subject, {})

@@ -1,4 +1,4 @@
-"""The state machine under approvals."""
+"""The state machine under approvals, cases and incidents."""
 
 from turnseal.cases.machine import Case, Machine
 

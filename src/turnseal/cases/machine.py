@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from turnseal import audit
-from turnseal.errors import Conflict
+from turnseal.errors import Conflict, InvalidInput, NotFound
+from turnseal.identity import EVERY_TENANT
+from turnseal.settings import nearest
 from turnseal.store import Owner, Transaction, new_id
 
 Body = TypeVar("Body")
+_PAGE = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +23,7 @@ class Case(Generic[Body]):
     expires_at: float | None
     owner: Owner
     body: Body
+    machine: "Machine[Body]"
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,9 @@ class Machine(Generic[Body]):
         *,
         conversation: str,
         digest: bytes,
-        lifetime: float,
+        lifetime: float | None,
     ) -> Case[Body]:
-        id, expires_at = new_id(self.kind), tx.now + lifetime
+        id, expires_at = new_id(self.kind), None if lifetime is None else tx.now + lifetime
         tx.run(
             "INSERT INTO cases (id, tenant, principal, kind, state, conversation, digest,"
             " created_at, expires_at, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -53,7 +57,7 @@ class Machine(Generic[Body]):
             *(tx.now, expires_at, owner.encrypt(body)),
         )
         audit.record(tx, owner, self.kind, id, state=self.start)
-        return Case(id, self.start, conversation, tx.now, expires_at, owner, body)
+        return Case(id, self.start, conversation, tx.now, expires_at, owner, body, self)
 
     def get(self, tx: Transaction, id: str) -> Case[Body] | None:
         found = self.select(tx, "id = ?", id) if id.isidentifier() else []
@@ -68,10 +72,32 @@ class Machine(Generic[Body]):
             *values,
         )
         return [
-            self._lapse(tx, Case(*row[:5], owner, owner.decrypt(row[7], self.body)))  # type: ignore[call-arg]
-            for row in rows
-            if (owner := tx.owner_of(row[5], row[6]))
+            self._lapse(
+                tx, Case(id, state, place, at, until, owner, owner.decrypt(body, self.body), self)
+            )
+            for id, state, place, at, until, tenant, principal, body in rows
+            if (owner := tx.owner_of(tenant, principal))
         ]
+
+    def owned(self, tx: Transaction, owner: Owner, id: str) -> Case[Body]:
+        case = self.get(tx, id)
+        if case is None or case.owner.principal != owner.principal:
+            raise NotFound(f"This caller has no {self.kind} {id[:60]!r}.")
+        return case
+
+    def page(self, tx: Transaction, tenant: str, state: str, after: str) -> list[Case[Body]]:
+        """Oldest first. For the next page, pass the last one's id as `after`."""
+        if state not in self.states:
+            raise InvalidInput(f"Unknown status; {nearest(state, self.states)}")
+        while self.lapse_due(tx, tenant):
+            pass
+        where = f"state = ? AND id > ? AND ? IN (tenant, '*') ORDER BY id LIMIT {_PAGE}"
+        return self.select(tx, where, state, after if after.isidentifier() else "", tenant)
+
+    def lapse_due(self, tx: Transaction, tenant: str = EVERY_TENANT) -> bool:
+        """Let one case lapse that nobody has looked at, if there is one."""
+        where = "expires_at <= ? AND ? IN (tenant, '*') LIMIT 1"
+        return bool(self.select(tx, where, tx.now, tenant))
 
     def move(
         self,
@@ -80,6 +106,7 @@ class Machine(Generic[Body]):
         to: str,
         *,
         lifetime: float | None = None,
+        body: Body | None = None,
         **detail: Any,
     ) -> Case[Body]:
         if to not in self.moves.get(case.state, ()):
@@ -92,8 +119,10 @@ class Machine(Generic[Body]):
         )
         if not swapped:
             raise Conflict(f"{case.id} is no longer {case.state}: someone else acted first.")
+        if body is not None:
+            tx.run("UPDATE cases SET body = ? WHERE id = ?", case.owner.encrypt(body), case.id)
         audit.record(tx, case.owner, self.kind, case.id, state=to, was=case.state, **detail)
-        return replace(case, state=to, expires_at=expires_at)
+        return replace(case, state=to, expires_at=expires_at, body=body or case.body)
 
     def _lapse(self, tx: Transaction, case: Case[Body]) -> Case[Body]:
         if case.expires_at is None or tx.now < case.expires_at:

@@ -1,4 +1,4 @@
-"""Calls that wait for a person. An approval is for exact arguments, and is used once."""
+"""Calls that wait for a person, and cases. Each is for exact arguments, and is used once."""
 
 from typing import Literal
 
@@ -6,11 +6,9 @@ import msgspec
 
 from turnseal import limits
 from turnseal.cases import Case, Machine
-from turnseal.errors import NotFound
 from turnseal.gate.decision import Approver
 from turnseal.gate.policy import ApprovalSettings
 from turnseal.gate.trail import Place
-from turnseal.identity import EVERY_TENANT
 from turnseal.parsing import Json
 from turnseal.store import Owner, Transaction
 
@@ -31,6 +29,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     roles: list[str]
     connection: str | None
     environment: str | None
+    evidence: tuple[str, ...] = ()  # a case's claims
 
 
 class Approval(Request, frozen=True, kw_only=True):
@@ -53,6 +52,18 @@ MACHINE = Machine(
     lapses={"pending": "timed_out", "approved": "expired"},
     reported={"approved", "rejected", "skipped", "timed_out"},
 )
+CASES = Machine(
+    kind="case",
+    body=Request,
+    start="draft",
+    moves={
+        "draft": {"evidence_collected"},
+        "evidence_collected": {"review_required", "approved"},
+        "review_required": {"approved", "rejected"},
+        "approved": {"executed", "expired"},
+    },
+    lapses={"approved": "expired"},
+)
 
 
 def view(case: Case[Request]) -> Approval:
@@ -67,18 +78,19 @@ def view(case: Case[Request]) -> Approval:
     )
 
 
-def get(tx: Transaction, owner: Owner, id: str) -> Case[Request]:
-    case = MACHINE.get(tx, id)
-    if case is None or case.owner.principal != owner.principal:
-        raise NotFound(f"This caller has no approval {id[:60]!r}.")
-    return case
-
-
 def open_for(tx: Transaction, digest: bytes) -> Case[Request] | None:
     """The approval, given or awaited, of exactly this call in this conversation."""
     cases = MACHINE.select(tx, "digest = ? AND state IN ('approved', 'pending')", digest)
     live = [case for case in cases if case.state in MACHINE.lapses]
     return min(live, key=lambda case: case.state != "approved", default=None)
+
+
+def cases_of(tx: Transaction, owner: Owner, conversation: str) -> list[Case[Request]]:
+    """A principal's unfinished cases, and all of one conversation's."""
+    where = (
+        "principal = ? AND (conversation = ? OR state NOT IN ('rejected', 'executed', 'expired'))"
+    )
+    return CASES.select(tx, f"{where} ORDER BY id", owner.principal, conversation)
 
 
 def has_room(place: Place) -> bool:
@@ -114,12 +126,6 @@ def settle(
 def any_due(tx: Transaction) -> bool:
     sql = "SELECT 1 FROM cases WHERE expires_at <= ? OR report_at <= ? LIMIT 1"
     return tx.one(sql, tx.now, tx.now) is not None
-
-
-def lapse_due(tx: Transaction, tenant: str = EVERY_TENANT) -> bool:
-    """Time out one approval that nobody has looked at, if there is one."""
-    where = "expires_at <= ? AND ? IN (tenant, '*') LIMIT 1"
-    return bool(MACHINE.select(tx, where, tx.now, tenant))
 
 
 def next_report(tx: Transaction, retry_after: float) -> Approval | None:

@@ -34,17 +34,16 @@ def impose(
     lifetime: float | None = None,
 ) -> Control:
     """It covers whatever `owner` stands for: one principal, a tenant, or every tenant."""
-    user = tx.name_of(owner).removeprefix("user:") or None
     expires_at = None if lifetime is None else tx.now + lifetime
-    control = Control(new_id(kind), kind, owner.tenant, user, tool, expires_at, by, reason)
+    control = Control(new_id(kind), kind, owner.tenant, None, tool, expires_at, by, reason)
     tx.run(
         "INSERT INTO controls (id, tenant, principal, kind, tool, expires_at, body)"
         " VALUES (?, ?, ?, ?, ?, ?, ?)",
         *(control.id, owner.tenant, owner.principal, kind, tool or "", expires_at),
-        owner.encrypt(control),
+        tx.owner(owner.tenant).encrypt(control),  # so that it outlasts the user's erasure
     )
     audit.record(tx, owner, kind, control.id, state="on", by=by, reason=reason, tool=tool)
-    return control
+    return _named(tx, control, owner.principal)
 
 
 def lift(tx: Transaction, control: Control, *, by: str) -> None:
@@ -67,7 +66,11 @@ def in_force(tx: Transaction, owner: Owner, tool: str) -> set[Kind]:
 def listing(tx: Transaction) -> list[Control]:
     rows = tx.all(f"SELECT tenant, principal, body FROM controls WHERE {_LIVE} ORDER BY id", tx.now)
     return [
-        owner.decrypt(body, Control)
-        for tenant, principal, body in rows
-        if (owner := tx.owner_of(tenant, principal))
+        _named(tx, tx.owner(t).decrypt(body, Control), principal) for t, principal, body in rows
     ]
+
+
+def _named(tx: Transaction, control: Control, principal: str) -> Control:
+    owner = tx.owner_of(control.tenant, principal)
+    name = tx.name_of(owner).removeprefix("user:") if owner else "(erased)"
+    return msgspec.structs.replace(control, user=name or None)

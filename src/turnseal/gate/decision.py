@@ -61,6 +61,7 @@ class Situation:
     sensitive: Collection[str] = ()
     spent: Sequence[Decimal] = ()  # for each of the rule's budgets; empty if already charged
     chains: Mapping[str, Action] = field(default_factory=dict)
+    levels: Collection[str] = ()  # the monitor's level, and those below it
     approved_by: Approver | None = None
 
     @property
@@ -132,6 +133,9 @@ def _limits(rule: Rule, now: Situation) -> Iterator[Objection]:
             what = f"`{budget.sum.source}`" if budget.sum else "the number of calls"
             reason = f"{what} would reach {total}, over the {budget.per}'s {budget.max:g}"
             yield Objection(rule.otherwise, "budgets", reason)
+    for level, tightened in rule.from_level.items():
+        if level in now.levels:
+            yield Objection(tightened, "from_level", f"the conversation has reached `{level}`")
     for name, action in now.chains.items():
         yield Objection(action, "sequences", name)
 

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from turnseal import audit
 from turnseal.cases import Case
+from turnseal.errors import Denied
 from turnseal.gate import approvals, budgets, calls, controls, origins, sequences
 from turnseal.gate.approvals import Request
 from turnseal.gate.decision import Decision, Situation, decide
@@ -43,6 +44,9 @@ class Gate:
         ruling = _Ruling(self, place, call, id, runs, idempotency_key)
         decision = structs.replace(ruling.settle(approval), enforced=self.enforced)
         kind = "call" if decision.decision == "allow" else "withheld"
+        if not decision.released:
+            place.trail.refuse(call.tool if call.rule else "an unknown tool", decision.decision)
+        place.trail.denied |= decision.decision == "deny"
         audit.record(
             place.tx,
             place.owner,
@@ -50,8 +54,17 @@ class Gate:
             decision.id,
             call=decision,
             conversation=place.conversation.id,
+            risk=None if kind == "call" else place.trail.risk,
         )
         return decision
+
+    def assess(self, place: Place, call: Proposal) -> tuple[Decision, Request]:
+        """What the decision would be, with nothing charged or recorded."""
+        if call.rule is None:
+            raise Denied(f"The policy no longer lists {call.tool}.", rule="unknown_tool")
+        ruling = _Ruling(self, place, call, "", False, None)
+        decision = ruling.preview(call.rule)
+        return decision, ruling.request(call.rule, decision)
 
     def answer(self, place: Place, call: str, result: str) -> None:
         tool, vouches = calls.answer(place, call)
@@ -147,7 +160,7 @@ class _Ruling:
         if decision.decision != "allow":
             return self._withhold(decision, approval)
         if approval and approval.state == "approved":
-            approvals.MACHINE.move(self._place.tx, approval, "executed", call=self._id)
+            approval.machine.move(self._place.tx, approval, "executed", call=self._id)
         self._release(rule)
         return decision
 
@@ -158,6 +171,7 @@ class _Ruling:
         now.unvouched_links = origins.unvouched_links(place, rule, now.args)
         now.asked = now.tool in place.trail.asked
         now.sensitive = place.trail.sensitive
+        now.levels = place.trail.risk.levels
         now.spent = [budgets.spent(place, now.tool, budget) for budget in rule.budgets]
         chains = {
             f"it completes the sequence `{name}`": policy.sequences[name].then
@@ -197,23 +211,32 @@ class _Ruling:
         if approval and approval.state == "pending":
             return structs.replace(decision, id=approval.id, approver=approval.body.approver)
         if approval:  # the user confirmed, but by now it takes an operator
-            approvals.MACHINE.move(place.tx, approval, "expired")
+            approval.machine.move(place.tx, approval, "expired")
         if not approvals.has_room(place):
             return Decision(call.tool, "deny", "approvals", "too many are pending", self._id)
-        body = Request(
+        body = self.request(rule, structs.replace(decision, approver=approver))
+        id = approvals.request(place, body, self._in_here(), self._policy.approvals)
+        return structs.replace(decision, id=id, approver=approver)
+
+    def request(self, rule: Rule, decision: Decision) -> Request:
+        call = self._call
+        return Request(
             tool=call.tool,
             arguments=call.args,
-            origins=origins.describe(place, self._policy, rule, call.args),
+            origins=origins.describe(self._place, self._policy, rule, call.args),
             rule=decision.rule,
             reason=decision.reason,
-            approver=approver,
+            approver=decision.approver or "operator",
             user=call.principal.id,
             roles=self._roles,
             connection=call.connection,
             environment=call.environment,
         )
-        id = approvals.request(place, body, self._in_here(), self._policy.approvals)
-        return structs.replace(decision, id=id, approver=approver)
+
+    def preview(self, rule: Rule) -> Decision:
+        if not self._call.fault:
+            self._read_conversation(rule)
+        return self._decide()
 
     def _record(self, *, vouches: bool, claimed: bool = False) -> None:
         call = self._call

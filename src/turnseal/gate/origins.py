@@ -86,12 +86,7 @@ def describe(
     place: Place, policy: Policy, rule: Rule, args: Json
 ) -> dict[str, dict[str, list[str]]]:
     """For an approver: each argument's values and links, and where each was seen."""
-    rows = place.tx.all(
-        "SELECT origin, body FROM origin_texts WHERE conversation = ?"
-        f" ORDER BY number DESC LIMIT {_RECENT_TEXTS}",
-        place.conversation.id,
-    )
-    recent = [(origin, values.Text(place.owner.decrypt(body, str))) for origin, body in rows]
+    recent = [(origin, values.Text(text)) for origin, text in _recent(place)]
     lookup = _Lookup(place)
 
     def sources(name: str, value: Value) -> list[str]:
@@ -113,6 +108,19 @@ def describe(
         }
         room -= len(described[name])
     return described
+
+
+def user_wrote(place: Place, words: str) -> bool:
+    return any(origin == "user" and words in text for origin, text in _recent(place))
+
+
+def _recent(place: Place) -> list[tuple[str, str]]:
+    rows = place.tx.all(
+        "SELECT origin, body FROM origin_texts WHERE conversation = ?"
+        f" ORDER BY number DESC LIMIT {_RECENT_TEXTS}",
+        place.conversation.id,
+    )
+    return [(origin, place.owner.decrypt(body, str)) for origin, body in rows]
 
 
 def _values(argument: object) -> Iterable[Value]:

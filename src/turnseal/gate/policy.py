@@ -15,6 +15,7 @@ from turnseal.parsing import Json
 from turnseal.settings import Duration, Section, Url, nearest
 
 Outcome = Literal["allow", "approval", "deny"]
+Raised = Literal["steer", "restate", "end_and_reset"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 SPEAKERS = ("user", "system")
 TEXT = ":text"
@@ -43,6 +44,7 @@ class Rule(Section):
     allow: Cel | None = None
     otherwise: Literal["deny", "approval"] = "deny"
     confirm: bool = False
+    from_level: dict[Raised, Literal["approval", "deny"]] = {}
     connection: str | None = None
     environments: Names | None = None
     origins: dict[str, Names] = {}

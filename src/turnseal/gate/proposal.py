@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from turnseal import limits
+from turnseal.errors import Unavailable
 from turnseal.gate import arguments
 from turnseal.gate.policy import Policy, Rule
 from turnseal.identity import Principal
@@ -68,6 +69,13 @@ class Proposer:
         """One that takes the principal's roles as they stand, and these facts, without asking."""
         fixed = {name: Source(python=lambda *_, v=v: v) for name, v in (facts or {}).items()}
         return Proposer(self.policy, None if roles else self.roles, {**self.facts, **fixed})
+
+    def current(self, principal: Principal) -> Principal:
+        """With the roles that the role source gives now."""
+        try:
+            return self._with_roles(principal)
+        except _Fault as fault:
+            raise Unavailable(f"{fault.args[1].capitalize()}.") from fault
 
     def _with_roles(self, principal: Principal) -> Principal:
         if self.roles is None or not principal.named:

@@ -11,6 +11,14 @@ from turnseal.store import Owner, Transaction
 from turnseal.store.conversations import Conversation
 
 
+class Risk(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the monitor last found. It can only tighten a decision."""
+
+    levels: tuple[str, ...] = ()  # the level, and those between it and `normal`
+    score: float = 0.0
+    causes: tuple[tuple[str, dict[str, float]], ...] = ()  # recent turns, with their signals
+
+
 class Trail(msgspec.Struct, omit_defaults=True):
     scope: Scope | None = None
     requested: bool = False  # the user has made their first request
@@ -20,6 +28,13 @@ class Trail(msgspec.Struct, omit_defaults=True):
     last_tool: str = ""
     texts: int = 0
     approvals: list[str] = []  # those whose outcome the model has yet to hear
+    risk: Risk = Risk()
+    denied: bool = False  # a call was denied since the user last spoke
+    refusals: dict[str, int] = {}
+
+    def refuse(self, what: str, how: str) -> None:
+        name = f"{what}: {how}"
+        self.refusals[name] = self.refusals.get(name, 0) + 1
 
     def limit(self, to: Scope | None) -> None:
         self.scope = scope.intersect(self.scope, to)

@@ -35,31 +35,47 @@ def extend(
     *,
     replace: bool,
     retry: bool,
+    summarised: int,
 ) -> History:
-    """The stored history with `new` after it.
+    """The stored history, from after the turn `summarised`, with `new` after it.
 
     `replace` goes back to before the last user turn, and with nothing new, asks it again.
     `retry` goes back one turn if that turn was this very request.
     """
-    branch = _branch(tx, owner, conversation, after=conversation.floor - 1)
+    branch = _branch(tx, owner, conversation, after=max(conversation.floor - 1, summarised))
+    root = branch[0][0].parent if branch else 0  # where to hang a turn that replaces them all
     if replace:
         last = _rewind(branch)
         new = new or last
     elif retry and branch and branch[-1][1].inputs == new:
         branch.pop()
-    history = History(conversation, [], branch[-1][0].number if branch else 0)
-    pending: list[str] = []
-    for turn, body in branch:
-        if turn.number > conversation.floor and body.reply:
-            marks = turn.marks
-            _add(history, pending, body.inputs, [marks.scanned[d] for d in marks.inputs])
-            history.messages += [] if canonical.is_empty(body.reply) else [body.reply]
-            pending = [call.id for call in body.reply.calls]
+    history, pending = _history(conversation, branch)
+    history.parent = history.parent or root
     _check_new(new, pending)
     history.fresh = _add(history, pending, new, [None] * len(new))
     if sum(len(message.text) for message in history.messages) > limits.TEXT_CHARS:
         raise TooLarge(f"The conversation is past {limits.TEXT_CHARS:,} characters. Start anew.")
     return history
+
+
+def stored(tx: Transaction, owner: Owner, conversation: Conversation, summarised: int) -> History:
+    after = max(conversation.floor, summarised)
+    return _history(conversation, _branch(tx, owner, conversation, after=after))[0]
+
+
+def _history(conversation: Conversation, branch: Branch) -> tuple[History, list[str]]:
+    """What the model may read of a branch, and the calls that still have no result."""
+    history = History(conversation, [], branch[-1][0].number if branch else 0)
+    pending: list[str] = []
+    for turn, body in branch:
+        if turn.number > conversation.floor and body.reply:
+            marks = turn.marks
+            added = _add(history, pending, body.inputs, [marks.scanned[d] for d in marks.inputs])
+            if all(message.role == "user" for message in body.inputs):
+                history.openings.append((turn.number, added.start))
+            history.messages += [] if canonical.is_empty(body.reply) else [body.reply]
+            pending = [call.id for call in body.reply.calls]
+    return history, pending
 
 
 def _branch(tx: Transaction, owner: Owner, conversation: Conversation, *, after: int) -> Branch:

@@ -11,4 +11,5 @@ TAG_NAME = r"^[\w:.-]+$"
 class HistorySettings(Section):
     unknown_turns: UnknownTurns = "refuse"
     documents: tuple[Annotated[str, Field(pattern=TAG_NAME)], ...] = ()
+    compact_after: int | None = Field(default=None, ge=100)  # tokens
     retention: Duration = 90 * 86400

@@ -76,6 +76,7 @@ class History:
     edits: dict[int, Edit] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # what could not be verified
     peers: list[Conversation] = field(default_factory=list)  # equally good matches
+    openings: list[tuple[int, int]] = field(default_factory=list)  # user turns: number, index
     exact: bool = False  # it is the last request and its reply, word for word
 
     def hide_through(self, reply: int) -> None:

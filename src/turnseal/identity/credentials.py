@@ -17,7 +17,7 @@ from turnseal.identity.principal import (
 )
 from turnseal.store import Transaction
 
-Kind = Literal["application", "operator"]
+Kind = Literal["application", "operator", "source", "policy"]
 Rights = Literal["viewer", "approver", "admin"]
 
 
@@ -27,12 +27,13 @@ class Credential(msgspec.Struct, frozen=True, omit_defaults=True):
     tenant: str = DEFAULT_TENANT
     rights: Rights = "viewer"  # an operator's
     user: str | None = None  # an application key that may act only as this user
+    suppress: bool = False  # an application key that may turn scanners off in the scan API
     unknown_turns: UnknownTurns | None = None
     documents: tuple[str, ...] | None = None
 
     def caller(self, user: str | None) -> Caller:
         if self.kind != "application":
-            raise Denied("An operator credential can't act as an application.", rule="caller")
+            raise Denied("Only an application key can do this.", rule="caller")
         if self.user and user not in (None, self.user):
             raise Denied(f"This key may act only as {self.user!r}.", rule="caller")
         user = self.user or user

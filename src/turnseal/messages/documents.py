@@ -1,16 +1,18 @@
 """Retrieved text inside a user or system message."""
 
 import re
+import secrets
 from collections.abc import Sequence
 
 from turnseal.messages.model import Message, Span
 
 TAG = "turnseal:document"
+_OPENING = f'<{TAG} id="{secrets.token_hex(8)}">'
 
 
 def document(text: str) -> str:
     """Mark retrieved text, so that it is treated like a tool result wherever it is pasted."""
-    return f"<{TAG}>\n{text}\n</{TAG}>"
+    return f"{_OPENING}\n{text}\n</{TAG}>"
 
 
 def document_span(text: str, tags: Sequence[str]) -> Span | None:
@@ -23,6 +25,13 @@ def document_span(text: str, tags: Sequence[str]) -> Span | None:
     if start is None:
         return None
     return start, found[-1].end() if found[-1][1] else len(text)
+
+
+def is_marked(text: str, tags: Sequence[str]) -> bool:
+    """Whether the application opened the document: with its own tag, or in this process."""
+    span = document_span(text, tags)
+    opening = text[span[0] : span[0] + len(_OPENING)] if span else ""
+    return opening == _OPENING or not opening.lower().startswith(f"<{TAG}")
 
 
 def own_words(message: Message, tags: Sequence[str]) -> str:

@@ -52,5 +52,6 @@ class Edit(Struct, frozen=True, omit_defaults=True):
     drop: bool = False
     withhold: bool = False
     quote: bool = False
+    rewrite: bool = False  # a scanner changes the text, and has to be run again
     cuts: tuple[Span, ...] = ()
     strip: tuple[str, ...] = ()  # additions to an assistant turn that the model didn't write

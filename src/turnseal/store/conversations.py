@@ -82,5 +82,6 @@ def expire(tx: Transaction, retention: float, after: str) -> str | None:
         tx.many(f"DELETE FROM {table} WHERE conversation = ?", idle)
     for table in ("turns", "calls"):
         tx.many(f"DELETE FROM {table} WHERE conversation = ?", gone)
+    tx.many("DELETE FROM lineage WHERE child = ?", gone)
     tx.many("DELETE FROM conversations WHERE id = ?", gone)
     return rows[-1][0] if rows else None

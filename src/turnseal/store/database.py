@@ -2,6 +2,7 @@
 statements go straight to the driver: SQLAlchemy Core would cost more than the rest of a turn."""
 
 import functools
+import itertools
 import os
 import secrets
 import time
@@ -13,7 +14,7 @@ from typing import Any
 import msgspec
 import sqlalchemy
 
-from turnseal.errors import Unavailable
+from turnseal.errors import Conflict, Unavailable
 from turnseal.store import engine, migrations
 from turnseal.store.keys import Keyring
 from turnseal.store.owner import Owner, new_secret, unwrap, wrap
@@ -113,6 +114,13 @@ class Store:
                 return
             after = rows[-1][:2]
 
+    def scrub(self) -> None:
+        """After an erasure, drop the copies of the key in memory and in SQLite's log."""
+        self.unlock.cache_clear()
+        if self.embedded:
+            with self._engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -131,13 +139,14 @@ class Store:
 class Transaction:
     """Portable SQL with `?` placeholders, at one instant `now`."""
 
-    __slots__ = ("_connection", "_locks", "now", "store")
+    __slots__ = ("_connection", "_locks", "_ticks", "now", "store")
 
     def __init__(self, store: Store, connection: Any) -> None:
         self.store = store
         self.now = store.clock()
         self._connection = connection
         self._locks: set[str] = set()
+        self._ticks = 0
 
     def run(self, sql: str, *values: object) -> int:
         return int(self._connection.execute(self._sql(sql), values).rowcount)
@@ -149,6 +158,18 @@ class Transaction:
     def all(self, sql: str, *values: object) -> list[Row]:
         rows: list[Row] = self._connection.execute(self._sql(sql), values).fetchall()
         return rows
+
+    def each(self, sql: str, items: Iterable[object], *values: object) -> list[Row]:
+        """For a statement whose last parameter is the list `(...)`, of any length."""
+        rows, rest = [], iter(items)
+        while some := list(itertools.islice(rest, 500)):
+            rows += self.all(sql.replace("...", ", ".join("?" * len(some))), *values, *some)
+        return rows
+
+    def tick(self) -> float:
+        """A time a little later at each call, to keep the order of rows written together."""
+        self._ticks += 1
+        return self.now + self._ticks * 1e-6
 
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self._connection.cursor().executemany(self._sql(sql), rows)
@@ -182,6 +203,13 @@ class Transaction:
     def owner_of(self, tenant: str, principal: str) -> Owner | None:
         row = self.one(_SECRET, tenant, principal)
         return self.store.unlock(tenant, principal, row[0]) if row else None
+
+    def check_not_erased(self, owner: Owner) -> None:
+        """Rows written under a destroyed key could never be read, or erased again."""
+        self.lock_tenant(owner.tenant)
+        now = self.owner_of(owner.tenant, owner.principal)
+        if now is not owner and (not now or now.digest(b"", b"") != owner.digest(b"", b"")):
+            raise Conflict("This user was erased while the turn was under way.")
 
     def name_of(self, owner: Owner) -> str:
         rows = self.all(

@@ -14,6 +14,7 @@ _SQLITE_PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=NORMAL",
     "wal_autocheckpoint=8000",
+    "secure_delete=ON",  # or an erased principal's key would linger in free pages
     "cache_size=-16000",
 )
 

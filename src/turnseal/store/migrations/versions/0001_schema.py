@@ -21,6 +21,7 @@ def upgrade() -> None:
     _identity()
     _history()
     _gate()
+    _memory()
     _table(
         "audit_events",
         ["chain", "seq"],
@@ -58,6 +59,7 @@ def upgrade() -> None:
     )
     _index("cases", "digest", "state")
     _index("cases", "kind", "state", "principal")
+    _index("cases", "principal", "kind", "id")
     _index("cases", "expires_at")
     _index("cases", "report_at")
 
@@ -103,6 +105,9 @@ def _history() -> None:
     _index("turns", "request", "reply", "waiting", "created_at")
     _index("turns", "asked", "created_at")
     _index("turns", "reply", "created_at")
+    _table("derived", ["principal", "digest"], digest=Bytes, used_at=Real)
+    _index("derived", "used_at")
+    _table("accounts", ["principal"], score=Real, at=Real)
 
 
 def _gate() -> None:
@@ -150,6 +155,43 @@ def _gate() -> None:
         digest=Bytes,
         number=Int,
     )
+
+
+def _memory() -> None:
+    _table(
+        "memories",
+        ["id"],
+        id=Text,
+        purpose=Text,
+        kind=Text,
+        classification=Int,
+        slot=Bytes,
+        live=Int,
+        held=Int,
+        created_at=Real,
+        expires_at=Real,
+        body=Bytes,
+    )
+    _index("memories", "principal", "purpose", "live", "held")
+    _index("memories", "slot", "principal", "live")
+    _index("memories", "expires_at")
+    op.create_index("memories_by_next_expiry", "memories", ["principal", "expires_at"])
+    _table("memory_marks", ["principal", "name"], name=Text, value=Int)
+    _table("lineage", ["parent", "child"], parent=Text, child=Text, restates=Int)
+    _index("lineage", "child")
+    _index("lineage", "principal")
+    _table(
+        "holds",
+        ["incident", "record"],
+        incident=Text,
+        record=Text,
+        replacement=Text,
+        optional=("replacement",),
+    )
+    _index("holds", "record")
+    _index("holds", "principal")
+    _table("placeholders", ["principal", "digest"], digest=Bytes, used_at=Real, body=Bytes)
+    _index("placeholders", "used_at")
 
 
 def _table(table: str, key: list[str], /, optional: tuple[str, ...] = (), **columns: Any) -> None:
