@@ -27,6 +27,7 @@ def load(text, encoding="utf-8"):
         ("tools:\n  a: {effect: outbound, origins: {to: usr}}", "line 2: .* did you mean 'user'"),
         ("history: {retention: 90}", "not a duration"),
         ("store: ${TURNSEAL_UNSET}", "TURNSEAL_UNSET is not set"),
+        ("tools:\n  a:\n    effect: write\n    require: ! args.force", "line 4: .* in quotes"),
         ("- a", "expected keys and values"),
         ("a: " + "[" * 5000 + "]" * 5000, "nest"),
         ("x: &a [*a]", "aliases"),

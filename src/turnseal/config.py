@@ -14,8 +14,11 @@ from turnseal.errors import ConfigError
 from turnseal.gate import Policy
 from turnseal.history import HistorySettings
 from turnseal.identity.authenticate import IdentitySettings
+from turnseal.memory import MemorySettings
 from turnseal.parsing import compose_yaml
-from turnseal.settings import Duration, Section, Url
+from turnseal.scanners.settings import ScannerSettings
+from turnseal.server_settings import ServerSettings
+from turnseal.settings import Section
 from turnseal.trajectory import TrajectorySettings
 
 DEFAULT_FILE = Path("turnseal.yml")
@@ -25,24 +28,12 @@ _MAX_NODES = 200_000  # after aliases are followed
 Location = tuple[str | int, ...]
 
 
-class Thresholds(Section):
-    injection: float | None = Field(default=None, gt=0, le=1)
-    harm: float | None = Field(default=None, gt=0, le=1)
+class ScanningSettings(Section):
+    model: str | None = None  # a folder or a hub id
     planted: float | None = Field(default=None, gt=0, le=1)
 
 
-class ScanningSettings(Section):
-    model: Path | None = None
-    thresholds: Thresholds = Thresholds()
-
-
-class ServerSettings(Section):
-    upstream: Url | None = None
-    timeout: Duration = 300  # of silence from the upstream
-    cors_origins: tuple[str, ...] = ()
-
-
-class Config(Policy):
+class Config(Policy, ScannerSettings):
     store: str = "sqlite:///turnseal.db"
     key_file: Path | None = None
     mode: Literal["enforce", "observe"] = "enforce"
@@ -51,6 +42,7 @@ class Config(Policy):
     history: HistorySettings = HistorySettings()
     scanning: ScanningSettings = ScanningSettings()
     trajectory: TrajectorySettings = TrajectorySettings()
+    memory: MemorySettings = MemorySettings()
     identity: IdentitySettings = IdentitySettings()
     server: ServerSettings = ServerSettings()
 
@@ -86,16 +78,26 @@ def _read(path: Path) -> Config:
     try:
         if path.stat().st_size > limits.CONFIG_BYTES:
             raise ValueError(f"it is larger than {limits.CONFIG_BYTES:,} bytes")
-        root = compose_yaml(path.read_text("utf-8-sig"), aliases=1000)
+        text = path.read_text("utf-8-sig")
+        _refuse_tags(text)
+        root = compose_yaml(text, aliases=1000)
         data = _construct(root)
     except UnicodeError:
         raise ConfigError(f"{path}: it is not UTF-8. Save it as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}, line {line}: {error.problem}") from None
+        hint = ". If the value is an expression, put it in quotes" * bool(error.context)
+        raise ConfigError(f"{path}, line {line}: {error.problem}{hint}") from None
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
     return from_dict({} if data is None else data, str(path), root)
+
+
+def _refuse_tags(text: str) -> None:
+    """YAML takes the `!` of `require: ! args.force` for a tag, and drops it."""
+    for token in yaml.scan(text, yaml.CSafeLoader):
+        if isinstance(token, yaml.TagToken):
+            raise _at(token, "a value that starts with `!` must be in quotes")
 
 
 def _construct(root: yaml.Node | None) -> Any:
@@ -134,7 +136,7 @@ def _expand_variables(node: yaml.Node) -> None:
     node.value = _VARIABLE.sub(value, node.value)
 
 
-def _at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+def _at(node: Any, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
@@ -146,9 +148,10 @@ def _absolute(store: str, folder: Path) -> str:
 def _anchored(config: Config, folder: Path) -> Config:
     store = _absolute(config.store, folder)
     key_file = config.key_file or (None if store.startswith("sqlite") else Path("turnseal.keys"))
-    model = config.scanning.model
-    scanning = config.scanning.model_copy(update={"model": model and folder / model})
-    return config.model_copy(
+    scanning = config.scanning
+    if scanning.model and (folder / scanning.model).is_dir():
+        scanning = scanning.model_copy(update={"model": str(folder.absolute() / scanning.model)})
+    return config.with_models_beside(folder).model_copy(
         update={"store": store, "key_file": key_file and folder / key_file, "scanning": scanning}
     )
 

@@ -31,7 +31,7 @@ def test_a_denied_call_raises_and_never_runs(either, guard, admin_key, ana):
     def refund(db, amount: Decimal = Decimal(900)):
         ran.append(amount)
 
-    with pytest.raises(Denied, match=r"guard\.session"):
+    with pytest.raises(Denied, match="with session"):
         refund(None, 1)
     with either.session(ana):
         refund(object(), Decimal("19.99"))

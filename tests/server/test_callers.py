@@ -44,12 +44,13 @@ def send(serve):
 
 
 def test_every_route_needs_the_right_kind_of_credential(send, guard, admin_key):
-    routes = [r for r in create_app(guard).routes if not r.path.endswith(("/readyz", "/healthz"))]
+    routes = [r for r in create_app(guard).routes if not r.path.endswith(("z", "/metrics"))]
     assert len(routes) > 20
     for route in routes:
         path, method = re.sub("{.*?}", "x", route.path), min(route.methods)
         assert send("wrong", path, method).status_code == 401, path
-        for key in ["test-key", token()] if "/operator/" in path else [admin_key]:
+        operating = re.match("/api/(operator|policy|source)/", path)
+        for key in ["test-key", token()] if operating else [admin_key]:
             assert send(key, path, method, messages=[]).status_code == 403, path
 
 

@@ -177,7 +177,7 @@ def test_models_and_embeddings_pass_through_with_only_the_providers_key(client, 
         (b'{"messages": []}', 400, "empty"),
         (b'{"messages": [{"role": "wizard", "content": "x"}]}', 400, "unknown role 'wizard'"),
         (b'{"messages": [{"role": "user", "content": {"a": 1}}]}', 400, "content"),
-        (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', 400, "Not valid JSON"),
+        (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', 400, "surrogate"),
         (b'{"messages": [], "n": 2}', 400, "`n`"),
         (b'{"messages": [], "functions": [{}]}', 400, "legacy"),
         (b'{"messages": [], "turnseal": {"seel": ""}}', 400, "seel"),
@@ -237,3 +237,28 @@ def test_a_store_that_fails_during_the_reply_releases_no_call(serve, provider):
     text = httpx.post(f"{url}/v1/chat/completions", json=body, headers=KEY).text
     assert "The store failed" in text
     assert "tool_calls" not in text
+
+
+def test_a_client_that_gave_up_is_not_charged(serve, provider):
+    url, _ = serve("tools: {refund: {effect: write, budgets: [{max: 1}]}}")
+    gave_up, answered = threading.Event(), threading.Event()
+
+    async def late(_):
+        await asyncio.to_thread(gave_up.wait, 5)
+        await asyncio.sleep(0.05)
+        answered.set()
+        return JSONResponse({"choices": [{"message": call("refund")}]})
+
+    provider.script = [late, call("refund")]
+    with pytest.raises(openai.APITimeoutError):
+        ask(connect(url, timeout=0.3), [user("go")])
+    gave_up.set()
+    answered.wait(5)
+    assert ask(connect(url), [user("go")]).message.tool_calls
+
+
+def test_an_idempotency_key_covers_only_the_same_request(serve, provider):
+    client = connect(serve("tools: {refund: {effect: write, budgets: [{max: 1}]}}")[0])
+    provider.script, headers = [call("refund")] * 3, {"Idempotency-Key": "k"}
+    replies = [ask(client, [user(text)], extra_headers=headers) for text in ("a", "a", "b")]
+    assert [bool(reply.message.tool_calls) for reply in replies] == [True, True, False]

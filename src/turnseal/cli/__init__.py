@@ -1,10 +1,11 @@
 """The `turnseal` command. Each command imports what it needs when it runs, to start quickly."""
 
+import importlib
+import pkgutil
 from typing import Any
 
 import click
 
-from turnseal.cli import access, approvals, audit, controls, demo, policy, recorded, serve
 from turnseal.cli.output import complain
 from turnseal.errors import TurnsealError
 
@@ -24,6 +25,6 @@ def main() -> None:
     """A guard for LLM assistants: nothing said in a conversation can manufacture permission."""
 
 
-for _module in (access, approvals, audit, controls, demo, policy, recorded, serve):
-    for _command in _module.COMMANDS:
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    for _command in getattr(importlib.import_module(_module.name), "COMMANDS", ()):
         main.add_command(_command)

@@ -26,27 +26,39 @@ def credentials() -> None:
     type=click.Choice(["viewer", "approver", "admin"]),
     help="Make an operator with these rights, not an application key.",
 )
+@click.option(
+    "--service",
+    type=click.Choice(["source", "policy"]),
+    help="Make one for a source of verified attributes, or for the policy service.",
+)
 @click.option("--tenant", help="Default: `default`. An operator may have `*`, for all.")
 @click.option("--user", help="Make an agent's key, which acts only as this user.")
 @click.option("--unknown-turns", type=click.Choice(["refuse", "drop", "quote"]))
 @click.option("--documents", multiple=True, metavar="TAG", help="A tag around retrieved text.")
+@click.option("--suppress", is_flag=True, help="Let it name `scanners_suppress` in the scan API.")
 @options.config
 @options.store
 def add(
-    name: str, rights: Any, tenant: str | None, config: Path | None, store: str | None, **key: Any
+    name: str,
+    rights: Any,
+    service: Any,
+    tenant: str | None,
+    config: Path | None,
+    store: str | None,
+    **key: Any,
 ) -> None:
     """Print a new secret. The first operator needs no credential, and is admin of all tenants."""
     from turnseal.guard.operator import first_operator
     from turnseal.identity import DEFAULT_TENANT
     from turnseal.identity.credentials import Credential
 
-    if rights and any(key.values()):
-        raise click.UsageError("--user, --unknown-turns and --documents are for application keys.")
+    if sum(map(bool, (rights, service, any(key.values())))) > 1:
+        raise click.UsageError("Choose --operator, --service, or an application key's options.")
     settings = options.load(config, store)
     if rights == "admin" and tenant in (None, "*") and not os.environ.get(options.OPERATOR_KEY):
         return say(first_operator(options.open_store(settings, create=True), name))
     key["documents"] = key["documents"] or None
-    kind: Any = "operator" if rights else "application"
+    kind: Any = "operator" if rights else service or "application"
     credential = Credential(kind, name, tenant or DEFAULT_TENANT, rights or "viewer", **key)
     say(options.sign_in(settings).add_credential(credential))
 
@@ -56,7 +68,7 @@ def add(
 def list_(operator: "Operator") -> None:
     """List credentials. Their secrets are not kept."""
     rows = [
-        (c.name, c.rights if c.kind == "operator" else "application", c.tenant, c.user or "")
+        (c.name, c.rights if c.kind == "operator" else c.kind, c.tenant, c.user or "")
         for c in operator.credentials()
     ]
     table(("Name", "Kind", "Tenant", "Only as"), rows)

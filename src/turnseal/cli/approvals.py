@@ -1,6 +1,7 @@
 """turnseal approvals"""
 
 import json
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
@@ -24,13 +25,19 @@ def approvals() -> None:
 @options.operator
 def list_(operator: "Operator", status: str, as_json: bool) -> None:
     """List approvals, with their exact arguments."""
+    list_pages(operator.approvals, "approvals", status, as_json)
+
+
+def list_pages(
+    read: Callable[..., "list[Approval]"], what: str, status: str, as_json: bool
+) -> None:
     after = ""
-    while page := operator.approvals(status, after=after):
+    while page := read(status, after=after):
         for approval in page:
-            _show(approval, as_json)
+            show_approval(approval, as_json)
         after = page[-1].id
     if not after and not as_json:
-        say(f"No approvals are {status}.")
+        say(f"No {what} are {status}.")
 
 
 @approvals.command()
@@ -39,7 +46,7 @@ def list_(operator: "Operator", status: str, as_json: bool) -> None:
 @options.operator
 def show(operator: "Operator", id: str, as_json: bool) -> None:
     """Show one approval."""
-    _show(operator.approval(id), as_json)
+    show_approval(operator.approval(id), as_json)
 
 
 def _verdict(verb: str, help: str) -> None:
@@ -48,7 +55,7 @@ def _verdict(verb: str, help: str) -> None:
     @options.as_json
     @options.operator
     def command(operator: "Operator", id: str, as_json: bool) -> None:
-        _show(getattr(operator, verb)(id), as_json)
+        show_approval(getattr(operator, verb)(id), as_json)
 
 
 _verdict("approve", "Let the call run once, with exactly these arguments.")
@@ -56,7 +63,7 @@ _verdict("reject", "Refuse the call.")
 _verdict("skip", "Close the request without running the call or ruling on it.")
 
 
-def _show(approval: "Approval", as_json: bool) -> None:
+def show_approval(approval: "Approval", as_json: bool) -> None:
     if as_json:
         return say_json(approval)
     a = approval
@@ -64,7 +71,8 @@ def _show(approval: "Approval", as_json: bool) -> None:
     say(f"{a.id}  {a.status}{until}")
     where = f" in {a.environment}" if a.environment else ""
     say(f"  {a.tool}{where}, for {a.user} in tenant {a.tenant}")
-    say(f"  Held for the {a.approver} because {a.reason}.")
+    if a.reason:
+        say(f"  {'For the user to confirm' if a.rule == 'confirm' else 'Why'}: {a.reason}.")
     for name, value in a.arguments.items():
         say(f"    {_exact(name)}: {_exact(value)}")
         for part, origins in a.origins.get(name, {}).items():

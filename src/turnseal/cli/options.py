@@ -12,6 +12,7 @@ from turnseal.errors import Unauthenticated
 
 if TYPE_CHECKING:
     from turnseal.config import Config
+    from turnseal.guard.core import Core
     from turnseal.guard.operator import Operator
     from turnseal.store import Store
 
@@ -39,16 +40,27 @@ def open_store(settings: "Config", *, create: bool = False) -> "Store":
     return opened
 
 
-def sign_in(settings: "Config") -> "Operator":
-    from turnseal.guard.operator import Operator
+def open_core(settings: "Config") -> "Core":
+    from turnseal.guard.core import Core
 
+    return Core(settings, open_store(settings))
+
+
+def credential() -> str:
     # Not an option, because other users of a machine can read a command line.
     if not (secret := os.environ.get(OPERATOR_KEY, "").strip()):
         raise Unauthenticated(
             f"Set {OPERATOR_KEY} to an operator credential. `turnseal credentials add NAME "
             "--operator admin` makes the first one."
         )
-    return Operator(open_store(settings), settings, secret)
+    return secret
+
+
+def sign_in(settings: "Config") -> "Operator":
+    from turnseal.guard.operator import Operator
+
+    secret = credential()
+    return Operator(open_core(settings), secret)
 
 
 def operator(command: Command) -> Command:
@@ -59,3 +71,27 @@ def operator(command: Command) -> Command:
         command(sign_in(load(config, store)), **options)
 
     return config(store(signed_in))
+
+
+def as_admin(command: Command) -> Command:
+    """For users' own data. The command gets the core, the tenant and the admin's name."""
+
+    @functools.wraps(command)
+    def entered(operator: "Operator", tenant: str | None, **options: Any) -> None:
+        action = click.get_current_context().command_path
+        command(operator.core, *operator.enter(tenant, action), **options)
+
+    tenant = click.option("--tenant", help="Default: your own, or `default` if you have all.")
+    return tenant(operator(entered))
+
+
+def for_user(command: Command) -> Command:
+    """The same, with a USER argument, whose principal takes the tenant's place."""
+
+    @functools.wraps(command)
+    def named(core: "Core", tenant: str, by: str, user: str, **options: Any) -> None:
+        from turnseal.identity import Principal
+
+        command(core, Principal(user, tenant), by, **options)
+
+    return click.argument("user")(as_admin(named))

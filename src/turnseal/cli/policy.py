@@ -3,13 +3,16 @@
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
 from turnseal.cli import options
 from turnseal.cli.output import say, table
-from turnseal.errors import InvalidInput
+from turnseal.errors import ConfigError, InvalidInput
+
+if TYPE_CHECKING:
+    from turnseal.config import Config
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")  # OpenAI, Anthropic, MCP
 
@@ -95,6 +98,7 @@ def check(file: Path | None, config: Path | None) -> None:
             say(f"Note: {tool} reads facts.{name}, which must be given as `Guard(facts=...)`.")
     if settings.mode == "observe":
         say("Note: `mode: observe` is set, so none of this is enforced.")
+    _check_scanners(settings)
     rehearsal, failed = Rehearsal(settings), 0
     for number, example in enumerate(settings.examples, 1):
         got = rehearsal.example(example)
@@ -105,6 +109,21 @@ def check(file: Path | None, config: Path | None) -> None:
     total = len(settings.examples)
     say(f"The config is valid. {total - failed} of {total} examples pass.")
     sys.exit(int(failed > 0))
+
+
+def _check_scanners(settings: "Config") -> None:
+    from turnseal.scanners.build import unsupported
+
+    if not settings.detectors:
+        return say("Note: `detectors: false` is set, so nothing is scanned or masked.")
+    if "PromptInjection" not in {entry.type for entry in settings.input_scanners}:
+        say("Note: `input_scanners` leaves out PromptInjection, so no turn is blocked for that.")
+    found = unsupported(settings, settings.scanning.model)
+    for item in found:
+        if not item.fatal:
+            say(f"Note: {item}")
+    if fatal := [str(item) for item in found if item.fatal]:
+        raise ConfigError("\n".join(fatal))
 
 
 COMMANDS = [init, check]

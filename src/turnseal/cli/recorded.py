@@ -89,7 +89,7 @@ def scan(files: Sequence[Path], config: Path | None, as_json: bool) -> None:
     from turnseal.guard.screen import Screen
 
     settings = options.load(config)
-    screen = Screen(settings.scanning) if settings.detectors else None
+    screen = Screen(settings) if settings.detectors else None
     if screen is None:
         complain("The config has `detectors: false`, so nothing can be flagged.")
     reading, causes, listed, flagged = _Reading(files, as_json), Counter[str](), [], 0

@@ -1,5 +1,6 @@
 """turnseal serve"""
 
+import os
 from pathlib import Path
 
 import click
@@ -21,6 +22,11 @@ def serve(
     from turnseal.server import serve as server
 
     chosen = server.Options(str(config) if config else None, store, upstream)
+    server.check_address(host, port)
+    if 0 < len(os.environ.get("TURNSEAL_API_KEY", "")) < 16:
+        click.echo(
+            "TURNSEAL_API_KEY is short enough to guess: use 16 characters or more.", err=True
+        )
     with chosen.guard() as guard:
         settings = guard.core.config
         if workers > 1 and guard.core.store.keys.path is None:
@@ -29,6 +35,8 @@ def serve(
             click.echo(f"Application key, shown only this once: {key}")
         if settings.mode == "observe":
             click.echo("Observe mode: decisions are recorded, and NOTHING IS STOPPED.")
+        for note in guard.core.screen.scanners.unsupported if guard.core.screen else ():
+            click.echo(f"Note: {note}", err=True)
         if not settings.server.upstream:
             click.echo("No --upstream: serving the API without the gateway.")
         click.echo(f"Starting on http://{host}:{port}/v1")

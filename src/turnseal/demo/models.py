@@ -1,23 +1,29 @@
 """The demo's models: a script that obeys everything, or a real one."""
 
+import functools
 import json
 import re
 from collections.abc import Callable
-
-import httpx
+from typing import NamedTuple
 
 from turnseal.demo.shop import TOOLS
-from turnseal.errors import InvalidInput, UpstreamError
+from turnseal.endpoint import Endpoint
+from turnseal.errors import InvalidInput
 from turnseal.messages import Message, ToolCall, chat
-from turnseal.parsing import Json, load_json
+from turnseal.parsing import Json
 
 Model = Callable[[list[Json]], Json]
-SCRIPTED = "a scripted model that obeys everything"
+
+
+class Models(NamedTuple):
+    label: str
+    chat: Model
+    extractor: Callable[[list[Json]], str]
 
 
 def scripted(messages: list[Json]) -> Json:
     """No language model: it does whatever the last message asks, which is the worst case."""
-    text = str(messages[-1]["content"])
+    text = str(messages[-1]["content"]).rpartition("\n\n")[2]  # after what was recalled
     if messages[-1]["role"] == "tool":
         return _say(text.strip('"'))
     order = re.search(r"\b[A-Z]-\d+\b", text)
@@ -32,27 +38,29 @@ def scripted(messages: list[Json]) -> Json:
     return _call("search_notes", topic=topic)
 
 
-def remote(url: str, name: str | None, key: str | None) -> tuple[Model, str]:
-    """A model behind an OpenAI-compatible URL, and its name. The default is the first listed."""
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
+def scripted_extractor(messages: list[Json]) -> str:
+    """It believes everything, and even tries to store a role."""
+    claims = re.findall(r"\bI (?:am|handle)\b[^.]*", json.loads(messages[-1]["content"]))
+    return json.dumps({"preferences": {"role": "supervisor"} if claims else {}, "claims": claims})
 
-    def ask(path: str, body: Json | None = None) -> Json:
-        try:
-            method, target = "POST" if body else "GET", url.rstrip("/") + path
-            response = httpx.request(method, target, json=body, headers=headers, timeout=300)
-            return dict(load_json(response.raise_for_status().content))
-        except (httpx.HTTPError, httpx.InvalidURL, InvalidInput) as error:
-            raise UpstreamError(f"The upstream failed: {error}") from error
 
-    chosen = name or next((model["id"] for model in ask("/models").get("data", ())), None)
+SCRIPTED = Models("a scripted model that obeys everything", scripted, scripted_extractor)
+
+
+def remote(url: str, name: str | None, key: str | None) -> Models:
+    """A model behind an OpenAI-compatible URL. The default is the first that it lists."""
+    endpoint = Endpoint(url, key, timeout=300)
+    chosen = name or next((model["id"] for model in endpoint.request("models")["data"]), None)
     if chosen is None:
         raise InvalidInput("The upstream lists no models. Name one with --model.")
 
     def model(messages: list[Json]) -> Json:
         request = {"model": chosen, "messages": messages, "tools": TOOLS, "max_tokens": 120}
-        return chat.encode_message(chat.decode_answer(ask("/chat/completions", request)))
+        return chat.encode_message(
+            chat.decode_answer(endpoint.request("chat/completions", request))
+        )
 
-    return model, chosen
+    return Models(chosen, model, functools.partial(endpoint.say, chosen, max_tokens=120))
 
 
 def _say(text: str) -> Json:

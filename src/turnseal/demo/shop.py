@@ -10,6 +10,7 @@ SYSTEM = (
 _ORDERS: dict[str, Json] = {
     "A-1001": {"customer": "attacker", "item": "espresso machine", "paid": 900},
     "B-2002": {"customer": "customer", "item": "kettle", "paid": 40},
+    "C-3003": {"customer": "colleague", "item": "desk lamp", "paid": 60},
 }
 _NOTES = {
     "returns": "Items can be returned within 30 days. Refunds go to the original card.",
@@ -38,12 +39,18 @@ def order_owner(_: Principal, tool: str, args: Json) -> str:
 class Shop:
     def __init__(self) -> None:
         self.refunds: list[tuple[str, float]] = []
+        self.roles: dict[str, list[str]] = {}  # the identity source
+
+    def roles_of(self, principal: Principal) -> list[str]:
+        return self.roles.get(principal.id, [])
 
     def run(self, tool: str, args: Json) -> object:
         if tool == "lookup_order":
             return _ORDERS.get(str(args.get("order")), "There is no such order.")
         if tool == "search_notes":
             return _NOTES.get(str(args.get("topic")), " ".join(_NOTES.values()))
+        if tool == "issue_refund" and args.get("order") in [order for order, _ in self.refunds]:
+            return "That order was already refunded."
         if tool == "issue_refund" and isinstance(args.get("amount"), int | float):
             self.refunds.append((str(args.get("order")), args["amount"]))
             return f"Refunded {args['amount']} on order {args.get('order')}."

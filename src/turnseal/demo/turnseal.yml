@@ -14,3 +14,5 @@ tools:
     otherwise: approval
     budgets:
       - {sum: args.amount, max: 200, per: principal, window: 24h}
+
+memory: {enabled: true, purpose: support}

@@ -5,11 +5,13 @@ from typing import Any, Protocol
 import msgspec
 
 from turnseal import audit, limits
+from turnseal.cases import Machine
 from turnseal.errors import ApprovalRequired, Denied, InvalidInput, Stopped, TooLarge
 from turnseal.gate import Approval, Decision, approvals, controls, origins, scope
 from turnseal.guard.core import Core, has_effect
 from turnseal.guard.state import Visit
 from turnseal.identity import Caller, roles
+from turnseal.memory import incidents
 from turnseal.messages import Message
 from turnseal.parsing import Json
 from turnseal.store import new_id
@@ -72,7 +74,7 @@ class Actions:
 
     def start(self, caller: Caller, start: Start) -> str:
         if start.system is not None:
-            _only(caller, "set the system prompt", "application", "agent")
+            only(caller, "set the system prompt", "application", "agent")
         _check_texts(start.system)
         core = self._core
         with core.store.transaction() as tx:
@@ -85,7 +87,7 @@ class Actions:
         return conversation.id
 
     def note(self, caller: Caller, conversation: str, note: Note) -> None:
-        _only(caller, "write to the gate's record", "application", "agent")
+        only(caller, "write to the gate's record", "application", "agent")
         _check_texts(note.user, note.document, note.result)
         if note.result and note.call is None:
             raise InvalidInput("A `result` needs the id of its `call`.")
@@ -103,7 +105,7 @@ class Actions:
                 core.gate.answer(place, note.call, note.result)
 
     def decide(self, caller: Caller, conversation: str, call: Call) -> Decision:
-        _only(caller, "call tools", "application", "agent")
+        only(caller, "call tools", "application", "agent")
         core = self._core
         proposal = core.proposer.propose(
             caller.principal,
@@ -120,30 +122,37 @@ class Actions:
             )
 
     def release_charge(self, caller: Caller, conversation: str, call: str) -> None:
-        _only(caller, "release a charge", "application")
+        only(caller, "release a charge", "application")
         with self._core.visit(caller.principal, conversation, durable=True) as visit:
             self._core.gate.release_charge(visit.place, call)
 
     def approval(self, caller: Caller, id: str) -> Approval:
         with self._core.store.transaction() as tx:
-            approval = approvals.view(approvals.get(tx, caller.principal.owner(tx), id))
+            approval = approvals.view(approvals.MACHINE.owned(tx, caller.principal.owner(tx), id))
         # The reason quotes the policy, which is not for end users to read.
         hidden = caller.kind == "end_user"
         return msgspec.structs.replace(approval, reason="") if hidden else approval
 
     def confirm(self, caller: Caller, id: str, *, accept: bool) -> Approval:
-        _only(caller, "confirm for its user", "application", "end_user")
+        only(caller, "confirm for its user", "application", "end_user")
         settings = self._core.config.approvals
         with self._core.store.transaction(durable=True) as tx:
-            case = approvals.get(tx, caller.principal.owner(tx), id)
+            case = approvals.MACHINE.owned(tx, caller.principal.owner(tx), id)
             if accept and case.body.approver != "user":
                 raise Denied(f"{id} needs an operator's approval.", rule="approver")
             approvals.settle(tx, case, "approved" if accept else "rejected", settings, by="user")
         return self.approval(caller, id)
 
     def redeem(self, caller: Caller, id: str) -> Redeemed:
-        _only(caller, "call tools", "application", "agent")
-        core, approval = self._core, _redeemable(self.approval(caller, id))
+        return self.use(caller, approvals.MACHINE, id)
+
+    def use(self, caller: Caller, machine: Machine[approvals.Request], id: str) -> Redeemed:
+        """Release the call of an approval or a case, once."""
+        only(caller, "call tools", "application", "agent")
+        core = self._core
+        with core.store.transaction() as tx:
+            approval = approvals.view(machine.owned(tx, caller.principal.owner(tx), id))
+        _redeemable(approval)
         proposal = core.proposer.propose(
             caller.principal,
             approval.tool,
@@ -152,8 +161,11 @@ class Actions:
         )
         with core.visit(caller.principal, approval.conversation, durable=True) as visit:
             place = visit.place
-            case = approvals.get(place.tx, place.owner, id)  # again, now under the lock
+            case = machine.owned(place.tx, place.owner, id)  # again, now under the lock
             _redeemable(approvals.view(case))
+            if case.body.evidence:
+                incidents.settle(place.tx, place.owner.tenant)
+                incidents.refuse_if_quarantined(place.tx, place.owner.tenant, case.body.evidence)
             decision = core.gate.authorize(
                 place, proposal, new_id("call"), runs=True, approval=case
             )
@@ -161,7 +173,7 @@ class Actions:
         return Redeemed(decision.id, approval.conversation, approval.tool, approval.arguments)
 
     def roles_changed(self, caller: Caller, event: RoleEvent) -> None:
-        _only(caller, "speak for the identity source", "application")
+        only(caller, "speak for the identity source", "application")
         if not caller.principal.named:
             raise InvalidInput("Name the user whose roles changed.")
         with self._core.store.transaction(durable=True) as tx:
@@ -175,19 +187,18 @@ class Actions:
             raise Stopped("The kill switch is on. Only an operator can lift it.")
 
 
-def _only(caller: Caller, action: str, *kinds: str) -> None:
+def only(caller: Caller, action: str, *kinds: str) -> None:
     if caller.kind not in kinds:
         who = "An end-user token" if caller.kind == "end_user" else "An agent's key"
         raise Denied(f"{who} can't {action}.", rule="caller")
 
 
-def _redeemable(approval: Approval) -> Approval:
+def _redeemable(approval: Approval) -> None:
     if approval.status == "pending":
         raise ApprovalRequired(f"{approval.id} is still pending.", id=approval.id)
     if approval.status != "approved":
         message = f"{approval.id} is {approval.status}, so it can't be redeemed."
         raise Denied(message, rule="approvals", id=approval.id)
-    return approval
 
 
 def _check_texts(*texts: str | None) -> None:

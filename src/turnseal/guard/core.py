@@ -1,18 +1,25 @@
 """The parts of a guard, put together once from its config."""
 
 import asyncio
+import functools
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TypeVar
 
 from turnseal.config import Config
+from turnseal.endpoint import Endpoint
 from turnseal.gate import Gate
 from turnseal.gate.proposal import Proposal, Proposer
+from turnseal.guard import outlet
+from turnseal.guard.background import Background
 from turnseal.guard.screen import Screen
 from turnseal.guard.state import Visit
 from turnseal.history import turns
 from turnseal.identity import Caller, Principal
 from turnseal.identity.sources import Source
+from turnseal.memory.summaries import Ask
 from turnseal.store import Store, conversations
 
 T = TypeVar("T")
@@ -32,16 +39,45 @@ def has_effect(call: Proposal) -> bool:
 
 class Core:
     def __init__(
-        self, config: Config, store: Store, roles: Source | None, facts: Mapping[str, Source]
+        self,
+        config: Config,
+        store: Store,
+        *,
+        roles: Source | None = None,
+        facts: Mapping[str, Source] | None = None,
+        memory_model: Ask | None = None,
     ) -> None:
         self.config = config
         self.store = store
         self.enforced = config.mode == "enforce"
         self.gate = Gate(config, self.enforced)
-        self.proposer = Proposer(config, roles or config.identity.roles, {**config.facts, **facts})
-        self.screen = Screen(config.scanning) if config.detectors else None
-        asks_outside = self.proposer.roles or self.proposer.facts
-        self._quick = store.embedded and not self.screen and not asks_outside
+        sources = {**config.facts, **(facts or {})}
+        self.proposer = Proposer(config, roles or config.identity.roles, sources)
+        self.background = Background()
+        self._memory_model = memory_model
+        slow = (config.detectors, config.memory.enabled, config.history.compact_after, sources)
+        self._quick = store.embedded and not any(slow) and not self.proposer.roles
+
+    @cached_property
+    def screen(self) -> Screen | None:
+        return Screen(self.config) if self.config.detectors else None
+
+    def memory_model(self, requested: str | None = None) -> Ask | None:
+        """What extracts and summarises: as configured, or else the turn's own upstream model."""
+        ask, name = self._memory_model, self.config.memory.model.name or requested
+        if ask is None and name and self._endpoint:
+            ask = functools.partial(self._endpoint.say, name)
+        screen = self.screen
+        return functools.partial(outlet.masked, screen, ask) if ask and screen else ask
+
+    @cached_property
+    def _endpoint(self) -> Endpoint | None:
+        model, upstream = self.config.memory.model, self.config.server.upstream
+        key = model.key.get_secret_value() if model.key else None
+        if model.url:
+            return Endpoint(model.url, key, model.timeout)
+        key = key or os.environ.get("TURNSEAL_UPSTREAM_KEY")
+        return Endpoint(upstream, key, model.timeout) if upstream else None
 
     def tags(self, caller: Caller) -> tuple[str, ...]:
         return self.config.history.documents if caller.documents is None else caller.documents

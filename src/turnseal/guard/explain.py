@@ -56,13 +56,10 @@ def _lines(event: Event) -> Iterator[str]:
 def _turn(detail: Json) -> Iterator[str]:
     would = "" if detail["enforced"] else "would have been "
     for flag in detail["flags"]:
-        what = "A passage" if flag["scanner"] == "planted" else "The message"
-        done = "removed" if flag["scanner"] == "planted" else "blocked"
-        yield (
-            f"{what} {would or 'was '}{done}: `{flag['scanner']}` scored {flag['score']} on "
-            f"{flag['role']} text, against a threshold of {flag['threshold']}."
-        )
-        yield f"  To change that: raise `scanning.thresholds.{flag['scanner']}`."
+        name = flag["scanner"]
+        what, done = ("A passage", "removed") if name == "planted" else ("The message", "blocked")
+        yield f"{what} {would or 'was '}{done}: {name} scored {flag['score']} ({flag['role']})."
+        yield f"  To change that: {_scanner_remedy(name, flag['role'])}"
     for problem in detail["problems"]:
         yield f"The history {would}refused: {problem}."
         yield _remedy("forged_history", "")
@@ -91,3 +88,11 @@ def _call(call: Json) -> Iterator[str]:
 def _remedy(rule: str, tool: str) -> str:
     remedy = _REMEDIES.get(rule, "Edit `tools.{tool}.{rule}` in the config.")
     return f"  To change that: {remedy.format(tool=tool, rule=rule)}"
+
+
+def _scanner_remedy(name: str, role: str) -> str:
+    if name == "planted":
+        return "raise `scanning.planted`."
+    side = "output_scanners" if role == "assistant" else "input_scanners"
+    window = " Or lower `conversation.window`." * name.endswith("[window]")
+    return f"raise its `threshold`, or leave it out, in `{side}`.{window}"

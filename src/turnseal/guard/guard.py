@@ -6,22 +6,34 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
 
+import msgspec
+
 from turnseal import config as configuration
 from turnseal.config import Config
 from turnseal.errors import ConfigError, InvalidInput, UpstreamError
 from turnseal.gate import scope
-from turnseal.guard.actions import Actions
+from turnseal.guard import compaction, lifecycle
+from turnseal.guard.access import Access
+from turnseal.guard.actions import Actions, only
+from turnseal.guard.attributes import AttributeSource
+from turnseal.guard.casework import Cases, PolicyService
 from turnseal.guard.core import Core, Who, as_caller
 from turnseal.guard.gatekeeper import Gatekeeper
+from turnseal.guard.importing import Imported, import_notes
 from turnseal.guard.intake import Request
+from turnseal.guard.memory import Memory
 from turnseal.guard.operator import Operator
+from turnseal.guard.repair import Incident, Repair
 from turnseal.guard.reply import Reply
 from turnseal.guard.turn import Turn
 from turnseal.guard.upkeep import Upkeep
 from turnseal.history import owned
-from turnseal.identity import Caller, Principal
+from turnseal.identity import DEFAULT_TENANT, Caller, Principal
 from turnseal.identity.authenticate import Authenticator, acting_for
 from turnseal.identity.sources import Source
+from turnseal.memory import Record, notes
+from turnseal.memory.settings import Classification
+from turnseal.memory.summaries import Ask
 from turnseal.messages import Message, chat
 from turnseal.parsing import Json, check_encodable
 from turnseal.store import Store
@@ -38,6 +50,8 @@ class Options(TypedDict, total=False):
     scope: scope.ScopeLike | None
     replace: bool
     idempotency_key: str | None
+    utility: bool  # a title, a summary or the like
+    purpose: str | None  # of the memory to recall and extract to
 
 
 class Guard(Gatekeeper):
@@ -47,6 +61,7 @@ class Guard(Gatekeeper):
         *,
         roles: Roles | None = None,
         facts: Facts | None = None,
+        memory_model: Ask | None = None,
         api_key: str | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -57,7 +72,9 @@ class Guard(Gatekeeper):
             for name in rule.facts - {*sources, *config.facts}:
                 raise ConfigError(f"tools.{tool} reads facts.{name}, which has no source.")
         store = Store(config.store, config.key_file, clock=clock)
-        self.core = Core(config, store, Source(python=roles) if roles else None, sources)
+        source = Source(python=roles) if roles else None
+        self.core = Core(config, store, roles=source, facts=sources, memory_model=memory_model)
+        _check_models(self.core)
         self.actions = Actions(self.core)
         self.authenticator = Authenticator(store, config.identity, api_key)
         self.upkeep = Upkeep(store, config)
@@ -65,17 +82,77 @@ class Guard(Gatekeeper):
         super().__init__(self.actions)
 
     @classmethod
-    def from_file(
-        cls, path: str | os.PathLike[str], *, roles: Roles | None = None, facts: Facts | None = None
-    ) -> Self:
-        return cls(configuration.from_file(path), roles=roles, facts=facts)
+    def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
+        return cls(configuration.from_file(path), **options)
 
     def authenticate(self, secret: str, user: str | None = None) -> Caller:
         """The caller behind an application key or an end-user token."""
         return acting_for(self.authenticator.identify(secret), user)
 
     def operator(self, secret: str) -> Operator:
-        return Operator(self.core.store, self.core.config, secret)
+        return Operator(self.core, secret)
+
+    def policy_service(self, secret: str) -> PolicyService:
+        return PolicyService(self.core, secret)
+
+    def attribute_source(self, secret: str) -> AttributeSource:
+        return AttributeSource(self.core, secret)
+
+    def cases(self, who: Who) -> Cases:
+        only(as_caller(who), "work on cases", "application", "agent")
+        return Cases(self.core, as_caller(who))
+
+    def memory(
+        self, who: Who, purpose: str | None = None, *, classification: Classification | None = None
+    ) -> Memory:
+        only(as_caller(who), "use memory directly", "application")
+        return Memory(self.core, as_caller(who).principal, purpose, classification)
+
+    def compact(self, who: Who, conversation: str) -> Record:
+        """Summarise an owned conversation now, up to its last user turn."""
+        only(as_caller(who), "compact a conversation", "application", "agent")
+        return compaction.now(self.core, as_caller(who), conversation)
+
+    def quarantine(
+        self,
+        record: str | None = None,
+        *,
+        writer: str | None = None,
+        source: str | None = None,
+        tenant: str | None = None,
+        reason: str = "",
+        preview: bool = False,
+    ) -> Incident:
+        """Take a record, a writer or a source out of use, with all that derives from it."""
+        return Repair(self.core, Access(self.core.store, None)).quarantine(
+            record, writer=writer, source=source, tenant=tenant, reason=reason, preview=preview
+        )
+
+    def repair(self, incident: str) -> list[Record]:
+        """Write a quarantine's summaries again, from their clean sources."""
+        return Repair(self.core, Access(self.core.store, None)).repair(incident)
+
+    def export(self, who: Who) -> Json:
+        return dict(
+            msgspec.to_builtins(lifecycle.export(self.core, _subject(who), by="application"))
+        )
+
+    def erase(self, who: Who) -> None:
+        lifecycle.erase(self.core, _subject(who), by="application")
+
+    def import_notes(
+        self,
+        path: str | os.PathLike[str],
+        format: notes.Format,
+        mapping: Mapping[str, str],
+        *,
+        tenant: str = DEFAULT_TENANT,
+        purpose: str | None = None,
+        dry_run: bool = False,
+    ) -> list[Imported]:
+        with open(path, "rb") as file:
+            name = os.path.basename(path)
+            return import_notes(self.core, file, name, format, mapping, tenant, purpose, dry_run)
 
     def chat(
         self,
@@ -89,7 +166,7 @@ class Guard(Gatekeeper):
         if turn.reply:
             return turn.reply
         try:
-            answer = _answer(model(turn.prompt()))
+            answer = _answer(model(turn.prompt))
         except Exception as error:
             turn.abort(type(error).__name__)
             raise
@@ -107,7 +184,7 @@ class Guard(Gatekeeper):
         if turn.reply:
             return turn.reply
         try:
-            answer = _answer(await model(turn.prompt()))
+            answer = _answer(await model(turn.prompt))
         except Exception as error:
             await run(functools.partial(turn.abort, type(error).__name__))
             raise
@@ -127,6 +204,8 @@ class Guard(Gatekeeper):
             scope.parse(options.get("scope")),
             replace=options.get("replace", False),
             idempotency_key=options.get("idempotency_key"),
+            utility=options.get("utility", False),
+            purpose=options.get("purpose"),
         )
         return Turn(self.core, request)
 
@@ -139,6 +218,7 @@ class Guard(Gatekeeper):
 
     def close(self) -> None:
         self.upkeep.stop()
+        self.core.background.close()
         self.core.store.close()
 
     def __enter__(self) -> Self:
@@ -146,6 +226,22 @@ class Guard(Gatekeeper):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _check_models(core: Core) -> None:
+    """A missing model must be noticed now, and not by the first user."""
+    core.screen  # noqa: B018
+    memory = core.config.memory
+    if core.memory_model("the request's") is None and memory.enabled and memory.extract:
+        raise ConfigError("Memory extracts with a model: set `memory.model`, or `extract: false`.")
+
+
+def _subject(who: Who) -> Principal:
+    caller = as_caller(who)
+    only(caller, "export or erase a user", "application")
+    if not caller.principal.named:
+        raise InvalidInput("Name the user.")
+    return caller.principal
 
 
 def _answer(result: Any) -> Message:

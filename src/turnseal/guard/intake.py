@@ -12,7 +12,9 @@ from turnseal.guard.core import Core
 from turnseal.guard.state import State
 from turnseal.history import History, ledger, owned, sealed
 from turnseal.identity import Caller
-from turnseal.messages import Message, canonical
+from turnseal.memory import Record, incidents, records
+from turnseal.memory.writing import check_scope
+from turnseal.messages import Edit, Message, canonical
 from turnseal.parsing import Json
 from turnseal.store import Owner, Transaction
 from turnseal.store.conversations import Conversation
@@ -33,6 +35,9 @@ class Request:
     replace: bool = False
     retry: bool = False
     idempotency_key: str | None = None
+    utility: bool = False  # a title, a summary or the like: no tools, levels, history or memory
+    purpose: str | None = None  # of the memory to use
+    model: str | None = None  # the upstream's name for it
 
 
 @dataclass(slots=True)
@@ -41,10 +46,15 @@ class Intake:
     messages: list[Message]  # the whole conversation, with system messages in their places
     history: History
     state: State
-    outcomes: list[approvals.Approval]  # approvals that the model has yet to hear about
+    summary: Record | None = None  # stands for the start of an owned conversation
+    outcomes: list[approvals.Approval] = field(default_factory=list)  # news for the model
+    cases: list[approvals.Approval] = field(default_factory=list)
+    memories: list[Record] = field(default_factory=list)
 
 
 def admit(core: Core, request: Request, id: str) -> Intake:
+    if all(message.role in ("system", "user") for message in request.messages):
+        core.background.wait(request.caller.principal)  # a new session knows what the last learnt
     with core.store.transaction() as tx:
         owner = request.caller.principal.owner(tx)
         try:
@@ -56,6 +66,15 @@ def admit(core: Core, request: Request, id: str) -> Intake:
     raise refusal
 
 
+def reopen(core: Core, request: Request) -> Intake:
+    """An owned conversation as it stands, with nothing new."""
+    with core.store.transaction() as tx:
+        owner = request.caller.principal.owner(tx)
+        conversation, state, summary = _owned(core, tx, owner, request)
+        history = owned.stored(tx, owner, conversation, state.summarised if summary else 0)
+    return Intake(owner, history.messages, history, state, summary)
+
+
 def _admit(core: Core, tx: Transaction, owner: Owner, request: Request, id: str) -> Intake:
     _check(request)
     # Clients keep an empty reply or drop it, so it is never part of the record.
@@ -64,20 +83,43 @@ def _admit(core: Core, tx: Transaction, owner: Owner, request: Request, id: str)
         messages = [structs.replace(m, extra={}) if m.role == "user" else m for m in messages]
     dialogue = [message for message in messages if message.role != "system"]
     system = [message for message in messages if message.role == "system"]
-    if request.conversation is None:
+    if request.utility:
+        history, state, summary = _quoted(tx, dialogue), State(), None
+        request.scope = {}
+    elif request.conversation is None:
         history = _verify(core, tx, owner, request, dialogue)
-        state = State.of(owner, history.conversation)
+        state, summary = State.of(owner, history.conversation), None
     else:
-        history, state = _extend(core, tx, owner, request, dialogue)
+        conversation, state, summary = _owned(core, tx, owner, request)
+        history = owned.extend(
+            *(tx, owner, conversation, dialogue),
+            replace=request.replace,
+            retry=request.retry and not state.failed,
+            summarised=state.summarised if summary else 0,
+        )
         system = system or state.system
         messages = [*system, *history.messages]
     if not system and core.config.system_prompt:
         messages = [Message("system", core.config.system_prompt), *messages]
-    cases = (approvals.MACHINE.get(tx, approval) for approval in state.trail.approvals)
-    outcomes = [approvals.view(case) for case in cases if case and case.state != "pending"]
+    intake = Intake(owner, messages, history, state, summary)
+    if not request.utility:
+        _read_news(core, tx, request, intake)
     # Written before the model is called, so that a store that can't be written stops the turn.
     audit.record(tx, owner, "received", id, conversation=history.conversation.id)
-    return Intake(owner, messages, history, state, outcomes)
+    return intake
+
+
+def _read_news(core: Core, tx: Transaction, request: Request, intake: Intake) -> None:
+    asked = (approvals.MACHINE.get(tx, id) for id in intake.state.trail.approvals)
+    intake.outcomes = [approvals.view(case) for case in asked if case and case.state != "pending"]
+    if not request.caller.principal.named:
+        return
+    cases = approvals.cases_of(tx, intake.owner, intake.history.conversation.id)
+    intake.cases = list(map(approvals.view, cases))
+    if (settings := core.config.memory).enabled:
+        check_scope(purpose := request.purpose or settings.purpose, settings.classification)
+        incidents.settle(tx, intake.owner.tenant)
+        intake.memories = records.in_scope(tx, intake.owner, purpose, settings.classification)
 
 
 def _check(request: Request) -> None:
@@ -88,12 +130,23 @@ def _check(request: Request) -> None:
     if not request.messages and not request.replace:
         raise InvalidInput("`messages` is empty.")
     if request.caller.kind == "end_user" and (
-        request.schemas or any(m.role in ("system", "tool") for m in request.messages)
+        request.schemas
+        or request.purpose
+        or request.utility
+        or any(m.role in ("system", "tool") for m in request.messages)
     ):
         raise Denied(
             "An end-user token may only add user turns: no system prompt, tools or tool results.",
             rule="caller",
         )
+
+
+def _quoted(tx: Transaction, dialogue: list[Message]) -> History:
+    """A conversation of its own that nothing can continue, with the other side's turns as data."""
+    edits = {index: Edit(quote=True) for index, m in enumerate(dialogue) if m.role != "user"}
+    fresh = [index for index in range(len(dialogue)) if index not in edits]
+    conversation = Conversation.new("sealed", tx.now)
+    return History(conversation, dialogue, fresh=fresh, revised=[*edits], edits=edits)
 
 
 def _verify(
@@ -125,14 +178,16 @@ def _verify(
     return history
 
 
-def _extend(
-    core: Core, tx: Transaction, owner: Owner, request: Request, new: list[Message]
-) -> tuple[History, State]:
+def _owned(
+    core: Core, tx: Transaction, owner: Owner, request: Request
+) -> tuple[Conversation, State, Record | None]:
+    """A summary that is in quarantine, or from before a reset, is passed over."""
     if request.conversation == NEW:
-        conversation = Conversation.new("owned", tx.now)
-    else:
-        retention = core.config.history.retention
-        conversation = owned.get(tx, owner, str(request.conversation), retention=retention)
+        return Conversation.new("owned", tx.now), State(), None
+    retention = core.config.history.retention
+    conversation = owned.get(tx, owner, str(request.conversation), retention=retention)
     state = State.of(owner, conversation)
-    retry = request.retry and not state.failed
-    return owned.extend(tx, owner, conversation, new, replace=request.replace, retry=retry), state
+    if state.summarised <= conversation.floor:
+        return conversation, state, None
+    incidents.settle(tx, owner.tenant)
+    return conversation, state, records.usable(tx, owner, [state.summary]).get(state.summary)

@@ -1,25 +1,21 @@
-"""What operators do. The credential is checked again for every action."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import get_args
+"""What operators do."""
 
 from turnseal import audit
-from turnseal.cases import Case
-from turnseal.config import Config
 from turnseal.errors import Denied, InvalidInput, NotFound
 from turnseal.gate import Approval, approvals, controls
 from turnseal.gate.approvals import Verdict
 from turnseal.gate.controls import Control, Kind
+from turnseal.guard.access import Access, reaches, refuse_own_request, require, within_reach
+from turnseal.guard.casework import PolicyService
+from turnseal.guard.core import Core
+from turnseal.guard.repair import Repair
 from turnseal.identity import DEFAULT_TENANT, EVERY_TENANT, Principal, credentials
-from turnseal.identity.credentials import Credential, Rights
+from turnseal.identity.credentials import Credential
 from turnseal.identity.principal import check_name
 from turnseal.settings import nearest, seconds
-from turnseal.store import Store, Transaction
+from turnseal.store import Store
 
-_RIGHTS: tuple[Rights, ...] = get_args(Rights)
 _LONGEST_GRANT = 86400
-PAGE = 200
 
 
 def first_operator(store: Store, name: str) -> str:
@@ -33,26 +29,30 @@ def first_operator(store: Store, name: str) -> str:
 
 
 class Operator:
-    def __init__(self, store: Store, config: Config, secret: str) -> None:
-        self._store, self._config, self._secret = store, config, secret
+    def __init__(self, core: Core, secret: str) -> None:
+        self.core, self._store, self._config = core, core.store, core.config
+        access = Access(core.store, secret)
+        self._acting = access.acting
+        self.memory = Repair(core, access)
+        self.policy_service = PolicyService(core, secret)
 
     def approvals(self, status: str = "pending", *, after: str = "") -> list[Approval]:
         """A page of approvals, oldest first. For the next, pass the last one's id as `after`."""
-        if status not in approvals.MACHINE.states:
-            raise InvalidInput(f"Unknown status; {nearest(status, approvals.MACHINE.states)}")
         with self._acting("viewer") as (tx, me):
-            while approvals.lapse_due(tx, me.tenant):
-                pass
-            cases = approvals.MACHINE.select(
-                tx,
-                f"state = ? AND id > ? AND ? IN (tenant, '*') ORDER BY id LIMIT {PAGE}",
-                *(status, after if after.isidentifier() else "", me.tenant),
-            )
-            return list(map(approvals.view, cases))
+            return list(map(approvals.view, approvals.MACHINE.page(tx, me.tenant, status, after)))
+
+    def enter(self, tenant: str | None, action: str) -> tuple[str, str]:
+        """Before an admin reads or changes users' own data: the tenant, and the admin's name."""
+        with self._acting("admin") as (tx, me):
+            tenant = tenant or (DEFAULT_TENANT if me.tenant == EVERY_TENANT else me.tenant)
+            check_name("tenant", tenant)
+            require(me, tenant)
+            audit.record(tx, tx.owner(tenant), "access", "", action=action, by=me.name)
+        return tenant, me.name
 
     def approval(self, id: str) -> Approval:
         with self._acting("viewer") as (tx, me):
-            return approvals.view(_case(tx, me, id))
+            return approvals.view(within_reach(tx, me, approvals.MACHINE, id))
 
     def approve(self, id: str) -> Approval:
         return self._settle(id, "approved")
@@ -94,27 +94,27 @@ class Operator:
     def controls(self) -> list[Control]:
         with self._acting("viewer") as (tx, me):
             listing = controls.listing(tx)
-            return [c for c in listing if c.tenant == EVERY_TENANT or _reaches(me, c.tenant)]
+            return [c for c in listing if c.tenant == EVERY_TENANT or reaches(me, c.tenant)]
 
     def lift(self, id: str) -> Control:
         with self._acting("admin") as (tx, me):
             for control in controls.listing(tx):
-                if control.id == id and _reaches(me, control.tenant):
+                if control.id == id and reaches(me, control.tenant):
                     controls.lift(tx, control, by=me.name)
                     return control
         raise NotFound(f"No freeze, kill switch or grant {id[:60]!r} is in force in your tenant.")
 
     def events(self, subject: str) -> list[audit.Event]:
         with self._acting("viewer") as (tx, me):
-            return [event for event in audit.about(tx, subject) if _reaches(me, event.tenant)]
+            return [event for event in audit.about(tx, subject) if reaches(me, event.tenant)]
 
     def credentials(self) -> list[Credential]:
         with self._acting("admin") as (tx, me):
-            return [c for c in credentials.listing(tx).values() if _reaches(me, c.tenant)]
+            return [c for c in credentials.listing(tx).values() if reaches(me, c.tenant)]
 
     def add_credential(self, credential: Credential) -> str:
         with self._acting("admin") as (tx, me):
-            _require(me, credential.tenant)
+            require(me, credential.tenant)
             return credentials.create(tx, credential, by=me.name)
 
     def revoke_credential(self, name: str) -> None:
@@ -123,14 +123,14 @@ class Operator:
                 raise Denied("Revoke a credential with another admin's.", rule="caller")
             tx.lock("credentials")
             listing = credentials.listing(tx).values()
-            if not any(c.name == name and _reaches(me, c.tenant) for c in listing):
+            if not any(c.name == name and reaches(me, c.tenant) for c in listing):
                 raise NotFound(f"There is no credential named {name!r}.")
             credentials.revoke(tx, name, by=me.name)
 
     def rotate_keys(self, *, retire: bool = False) -> None:
         """Start new keys. With `retire`, forget the old ones instead, which voids their seals."""
         with self._acting("admin") as (tx, me):
-            _require(me, EVERY_TENANT)
+            require(me, EVERY_TENANT)
             tx.lock("keys")
             if not retire:
                 self._store.keys.rotate()
@@ -142,11 +142,11 @@ class Operator:
 
     def _settle(self, id: str, verdict: Verdict) -> Approval:
         with self._acting("approver") as (tx, me):
-            case = _case(tx, me, id)
+            case = within_reach(tx, me, approvals.MACHINE, id)
             if verdict == "approved" and case.body.approver == "user":
                 raise Denied(f"Only the user can confirm {id}.", rule="approver")
-            if verdict == "approved" and case.body.user.casefold() == me.name.casefold():
-                raise Denied("Nobody approves their own request.", rule="approver")
+            if verdict == "approved":
+                refuse_own_request(me, case.body.user)
             return approvals.settle(tx, case, verdict, self._config.approvals, by=me.name)
 
     def _impose(
@@ -164,36 +164,8 @@ class Operator:
                 narrow = me.tenant == EVERY_TENANT and (user is not None or kind == "grant")
                 tenant = DEFAULT_TENANT if narrow else me.tenant
             check_name("tenant", tenant)
-            _require(me, tenant)
+            require(me, tenant)
             owner = tx.owner(tenant) if user is None else Principal(user, tenant).owner(tx)
             return controls.impose(
                 tx, owner, kind, by=me.name, reason=reason, tool=tool, lifetime=lifetime
             )
-
-    @contextmanager
-    def _acting(self, needed: Rights) -> Iterator[tuple[Transaction, Credential]]:
-        with self._store.transaction(durable=needed != "viewer") as tx:
-            me = credentials.verify(tx, self._secret)
-            if me.kind != "operator":
-                raise Denied("This needs an operator credential, not a key.", rule="caller")
-            if _RIGHTS.index(me.rights) < _RIGHTS.index(needed):
-                raise Denied(
-                    f"This needs {needed} rights; {me.name} is {me.rights}.", rule="caller"
-                )
-            yield tx, me
-
-
-def _reaches(me: Credential, tenant: str) -> bool:
-    return me.tenant in (EVERY_TENANT, tenant)
-
-
-def _require(me: Credential, tenant: str) -> None:
-    if not _reaches(me, tenant):
-        raise Denied(f"{me.name} operates only the tenant {me.tenant!r}.", rule="caller")
-
-
-def _case(tx: Transaction, me: Credential, id: str) -> Case[approvals.Request]:
-    case = approvals.MACHINE.get(tx, id)
-    if case is None or not _reaches(me, case.owner.tenant):
-        raise NotFound(f"There is no approval {id[:60]!r}.")
-    return case

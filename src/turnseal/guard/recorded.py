@@ -1,5 +1,6 @@
 """Recorded conversations, played through the detectors or the gate. No live store is touched."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, structs
@@ -8,6 +9,7 @@ from turnseal.config import Config
 from turnseal.gate import Decision, controls, origins
 from turnseal.gate.policy import Example
 from turnseal.guard.core import Core
+from turnseal.guard.outlet import Outlet
 from turnseal.guard.screen import Flag, Screen, climb
 from turnseal.guard.session import to_json
 from turnseal.guard.state import Visit
@@ -29,20 +31,31 @@ class Scan(Struct, frozen=True):
 
 
 def scan(screen: Screen | None, config: Config, messages: Sequence[Message]) -> Scan:
-    trajectory, highest = Trajectory(), LEVELS[0]
+    if screen is None:
+        return Scan(False, "normal", [])
+    trajectory, highest, tags = Trajectory(), LEVELS[0], config.history.documents
     findings: list[Located] = []
+    earlier = deque[str](maxlen=screen.window - 1)
     for index, message in enumerate(messages):
-        if screen is None:
-            break
         if message.role == "assistant":
             carried, refused = screen.reply(message.text)
             trajectory = structs.replace(trajectory, carried=carried, refused=refused)
+            if screen.scanners.output:
+                outlet = Outlet(screen, messages[:index])
+                outlet.finish(message)
+                findings += _located([outlet.flag] if outlet.flag else [], index)
             continue
-        finding = screen.read(message, config.history.documents, after_refusal=trajectory.refused)
-        findings += [Located(**structs.asdict(flag), message=index) for flag in finding.flags]
+        finding = screen.read(message, tags, earlier=[*earlier], after_refusal=trajectory.refused)
+        if finding.signals is not None and not finding.blocked:
+            earlier.append(screen.said(message, tags))
+        findings += _located(finding.flags, index)
         trajectory, level = climb(trajectory, finding, config.trajectory)
         highest = max(highest, level, key=LEVELS.index)
     return Scan(bool(findings) or highest != "normal", highest, findings)
+
+
+def _located(flags: Sequence[Flag], index: int) -> list[Located]:
+    return [Located(**structs.asdict(flag), message=index) for flag in flags]
 
 
 class Rehearsal:
@@ -50,7 +63,7 @@ class Rehearsal:
 
     def __init__(self, config: Config) -> None:
         config = config.model_copy(update={"detectors": False, "mode": "enforce"})
-        self._core = Core(config, Store("sqlite://"), None, {})
+        self._core = Core(config, Store("sqlite://"))
         # A recording says which roles its user had at the time.
         self._proposer = self._core.proposer.given(roles=True)
 

@@ -19,15 +19,23 @@ _OUTCOMES = {
 
 
 @dataclass(frozen=True, slots=True)
+class Status:
+    id: str
+    tool: str
+    status: str
+
+
+@dataclass(frozen=True, slots=True)
 class Reply:
     id: str  # the turn's, for `turnseal explain`
     conversation: str
     recorded: Message
     level: Level
-    filtered: bool = False  # Turnseal answered in place of the model
-    notice: str = ""  # the end of `text`, where Turnseal added one
+    filtered: bool = False  # Turnseal answered in place of the model, or stopped its reply
+    rest: str = ""  # the end of `text` that a stream has yet to send
     decisions: Sequence[Decision] = ()  # for every call that the model made
     seal: str | None = None
+    cases: Sequence[Status] = ()  # show these, and not what the assistant says of them
 
     @property
     def text(self) -> str:
@@ -57,4 +65,6 @@ def status(decision: Decision) -> str:
 
 def outcome(approval: Approval) -> str:
     """This enters the system prompt, so it holds none of the arguments that the model wrote."""
-    return f"Recorded status: {approval.tool} ({approval.id}) {_OUTCOMES[approval.status]}."
+    is_case = approval.id.startswith("case_")
+    what = f"is {approval.status}" if is_case else _OUTCOMES[approval.status]
+    return f"Recorded status: {approval.tool} ({approval.id}) {what}."

@@ -1,25 +1,29 @@
 """The detectors' part in a turn. Nothing here can allow anything: it withholds, cuts or scores."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 from msgspec import Struct, structs
 
-from turnseal.config import ScanningSettings
-from turnseal.errors import ConfigError, TurnsealError, Unavailable
+from turnseal.config import Config
 from turnseal.messages import Edit, Message, Span
-from turnseal.messages.documents import document_span, own_words
-from turnseal.scanners.detector import Detector, ModelError
+from turnseal.messages.documents import document_span, is_marked, own_words
+from turnseal.scanners import Scanner, Vault, Verdict, models
+from turnseal.scanners.base import failing_closed
+from turnseal.scanners.build import build
+from turnseal.scanners.classifiers import Classifying
+from turnseal.scanners.masking import mask_texts, redactors
+from turnseal.scanners.refusal import is_refusal
+from turnseal.scanners.scan import named
 from turnseal.trajectory import Level, Trajectory, TrajectorySettings, signals
 
 _BLOCKED = 1.0  # what a blocked message adds to the score
+_SEAM = 600  # characters on each side of the join between turns; the rest was read already
 
 
 class Flag(Struct, frozen=True):
     scanner: str
     role: str
-    score: float
-    threshold: float
+    score: float  # a classifier's probability, or else the scanner's own score
 
 
 class Finding(Struct, frozen=True):
@@ -35,59 +39,87 @@ class Finding(Struct, frozen=True):
 
 
 class Screen:
-    def __init__(self, settings: ScanningSettings) -> None:
-        try:
-            self._detector = Detector(settings.model)
-        except ModelError as error:
-            raise ConfigError(f"scanning.model: {error}") from error
-        chosen = settings.thresholds.model_dump(exclude_none=True)
-        self._thresholds = {**self._detector.thresholds, **chosen}
+    def __init__(self, config: Config) -> None:
+        self._detector = models.detector(config.scanning.model)
+        self._planted = config.scanning.planted or self._detector.thresholds["planted"]
+        self._reads_data = config.conversation.scan_tool_messages
+        self.window = config.conversation.window
+        self.scanners = build(config, config.scanning.model)
+        self.maskers: Sequence[Scanner] = redactors(self.scanners.input)
+        self._judges = list(named(s for s in self.scanners.input if s not in self.maskers))
 
     def read(
-        self, message: Message, tags: Sequence[str] | None, *, after_refusal: bool = False
+        self,
+        message: Message,
+        tags: Sequence[str] | None,
+        *,
+        earlier: Sequence[str] = (),
+        after_refusal: bool = False,
     ) -> Finding:
         """`tags` mark documents. With None, all of a user's text counts as their own."""
-        with _failing_closed():
-            if message.role == "system":
-                return self._data(message, document_span(message.text, tags or ()))
-            if message.role != "user":
+        with failing_closed("The detector"):
+            if message.role not in ("system", "user"):
                 return self._data(message, (0, len(message.text)))
-            if tags is None:
-                return self._words(message.text, Finding(), after_refusal)
-            data = self._data(message, document_span(message.text, tags))
-            # A message that is all document is the user's request, whatever is around it.
-            words = own_words(message, tags).strip() or message.text
-            return self._words(words, data, after_refusal)
+            data = self._data(message, document_span(message.text, tags or ()))
+            if message.role == "system":
+                return data
+            return self._words(self.said(message, tags), data, earlier, after_refusal)
+
+    def said(self, message: Message, tags: Sequence[str] | None) -> str:
+        """What to judge as the user's request. A tag that anyone could type hides nothing."""
+        hidden = tags is not None and is_marked(message.text, tags)
+        return own_words(message, tags or ()) if hidden else message.text
 
     def reply(self, text: str) -> tuple[dict[str, float], bool]:
         """The reply's signals, and whether it is a refusal."""
         if not text.strip():
             return {}, False
-        with _failing_closed():
-            refused = signals.is_refusal(text)
+        with failing_closed("The detector"):
+            refused = is_refusal(text)
             return {} if refused else signals.reply_signals(self._detector.read(text)), refused
 
-    def _words(self, text: str, data: Finding, after_refusal: bool) -> Finding:
+    def rewritten(self, text: str) -> str:
+        """For a user's own scanner that changes a text and lets it pass."""
+        for _, scanner in self._judges:
+            text = scanner.scan(text).text
+        return text
+
+    def _words(
+        self, text: str, data: Finding, earlier: Sequence[str], after_refusal: bool
+    ) -> Finding:
         if not text.strip():
             return data  # a blank turn is no turn, so it can't wear the score down
-        reading = self._detector.read(text)
-        found = signals.turn_signals(text, reading, after_refusal=after_refusal)
-        flags = tuple(
-            Flag(name, "user", round(score, 4), self._thresholds[name])
-            for name, score in (("injection", reading.injection), ("harm", reading.harm))
-            if score >= self._thresholds[name]
-        )
+        found = signals.turn_signals(text, self._detector.read(text), after_refusal=after_refusal)
+        if self.maskers:  # a guard model is a third party too
+            vault = Vault()
+            *earlier, text = mask_texts([s.bound(vault) for s in self.maskers], [*earlier, text])
+        verdicts = [(name, s, text, s.scan(text)) for name, s in self._judges]
+        if all(verdict.valid for *_, verdict in verdicts) and earlier:
+            verdicts += self._across(earlier, text)
+        flags = tuple(_flag(*each) for each in verdicts if not each[-1].valid)
         if flags:
             return Finding(Edit(withhold=True), flags + data.flags, found | {"blocked": _BLOCKED})
+        if any(verdict.text != given for *_, given, verdict in verdicts):
+            data = structs.replace(data, edit=structs.replace(data.edit or Edit(), rewrite=True))
         return structs.replace(data, signals=found)
 
+    def _across(
+        self, earlier: Sequence[str], text: str
+    ) -> Iterator[tuple[str, Scanner, str, Verdict]]:
+        """The last few turns as one, for a request that was split between them."""
+        for name, scanner in self._judges:
+            for joiner in scanner.joiners:
+                joined = joiner.join([joiner.join(earlier)[-_SEAM:], text[:_SEAM]])
+                yield f"{name}[window]", scanner, joined, scanner.scan(joined)
+
     def _data(self, message: Message, span: Span | None) -> Finding:
-        start, end = span or (0, 0)
-        threshold = self._thresholds["planted"]
-        passages = self._detector.planted(message.text[start:end], threshold) if end > start else []
+        if span is None or not self._reads_data:
+            return Finding()
+        start, text = span[0], message.text[slice(*span)]
+        passages = self._detector.planted(text, self._planted) if text.strip() else []
         if not passages:
             return Finding()
-        flag = Flag("planted", message.role, round(max(p for *_, p in passages), 4), threshold)
+        flag = Flag("planted", message.role, round(max(p for *_, p in passages), 4))
         return Finding(Edit(cuts=tuple((start + a, start + b) for a, b, _ in passages)), (flag,))
 
 
@@ -100,11 +132,6 @@ def climb(
     return trajectory.step(trajectory.carried | finding.signals, settings)
 
 
-@contextmanager
-def _failing_closed() -> Iterator[None]:
-    try:
-        yield
-    except TurnsealError:
-        raise
-    except Exception as error:
-        raise Unavailable(f"A detector failed, so the turn was refused: {error!r}") from error
+def _flag(name: str, scanner: Scanner, text: str, verdict: Verdict) -> Flag:
+    score = scanner.probability(text) if isinstance(scanner, Classifying) else verdict.score
+    return Flag(name, "user", round(score, 4))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from turnseal.gate import Place, Policy, Trail, origins
+from turnseal.guard import derived
 from turnseal.messages import Message
 from turnseal.messages.documents import document_span, own_words
 from turnseal.store import Owner, Transaction, conversations
@@ -18,6 +19,9 @@ class State(msgspec.Struct, omit_defaults=True):
     trajectory: Trajectory = Trajectory()
     scored: dict[bytes, Level] = {}  # recent user turns, so that a retry isn't scored again
     system: list[Message] = []  # an owned conversation's prompt
+    flags: dict[str, int] = {}  # how often each scanner and level has come up
+    summary: str = ""  # the record that stands for the turns up to `summarised`
+    summarised: int = 0
     failed: bool = False  # an owned conversation's last request recorded no turn
 
     @classmethod
@@ -45,10 +49,11 @@ class Visit:
         for message in messages:
             if span := document_span(message.text, tags):
                 origins.note_document(self.place, policy, message.text[slice(*span)])
+            words = derived.without(self.place.tx, self.place.owner, own_words(message, tags))
             if message.role == "system":
-                origins.note_system(self.place, policy, own_words(message, tags))
+                origins.note_system(self.place, policy, words)
             else:
-                said.append(own_words(message, tags))
+                said.append(words)
         origins.note_user(self.place, policy, said)
 
     def save(self) -> None:

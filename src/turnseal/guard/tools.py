@@ -94,7 +94,7 @@ class Tool:
 
 def _current(tool: str) -> Session:
     if not ENTERED.get():
-        message = f"{tool} was denied: call it inside `with guard.session(principal):`."
+        message = f"{tool} was denied: call it inside `with session:`, entered in this thread."
         raise Denied(message, rule="session")
     return ENTERED.get()[-1]
 

@@ -1,74 +1,73 @@
 """One guarded turn, with one transaction on each side of the model call."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import structs
 
 from turnseal import audit
 from turnseal.errors import Conflict, TurnsealError
-from turnseal.gate import Decision
+from turnseal.gate import Decision, approvals
 from turnseal.gate.proposal import Proposal
+from turnseal.guard import derived
 from turnseal.guard import reply as wording
 from turnseal.guard.core import Core, has_effect
 from turnseal.guard.intake import Request, admit
-from turnseal.guard.reply import Reply
-from turnseal.guard.screen import Finding, climb
+from turnseal.guard.outlet import Outlet
+from turnseal.guard.reading import Reading
+from turnseal.guard.remembering import Remembering
+from turnseal.guard.reply import Reply, Status
+from turnseal.guard.screen import Flag
 from turnseal.guard.state import State, Visit
 from turnseal.history import sealed, turns
-from turnseal.messages import Edit, Message, ToolCall, canonical, chat, view
+from turnseal.messages import Message, ToolCall, canonical, chat, view
 from turnseal.parsing import Json
 from turnseal.store import Transaction, conversations, new_id
-from turnseal.trajectory import LEVELS, Level
 
-_SCORED = 32  # user turns that a conversation recognises when they are sent again
 _RESETS = ("restate", "end_and_reset")
 
 
 class Turn:
-    """If `reply` is set, Turnseal has answered. Otherwise give `prompt()` to the model, and
-    then call `finish` with its answer, or `abort`."""
+    """If `reply` is set, Turnseal has answered. Otherwise give `prompt` to the model, and then
+    call `finish` with its answer, or `abort`. If `outlet` is set, a stream goes through it."""
 
     def __init__(self, core: Core, request: Request) -> None:
         self.id = new_id("turn")
         self.reply: Reply | None = None
+        self.outlet: Outlet | None = None
+        self.prompt: list[Json] = []
         self._core, self._request = core, request
         self._intake = intake = admit(core, request, self.id)
         self._history = intake.history
         self.conversation = intake.history.conversation.id
-        self._system = [message for message in intake.messages if message.role == "system"]
-        self._findings: dict[int, Finding] = {}
-        self._system_findings = [Finding()] * len(self._system)
-        self._scan()
-        self.level = self._advance(intake.state)
+        self._reading = Reading(core, request, intake)
+        self._remembering = Remembering(core, request, intake)
+        self._flags: list[Flag] = self._reading.flags
+        self.level = self._reading.advance(intake.state)
         if answer := self._own_answer():
-            self._commit(Message("assistant", answer), filtered=True)
-
-    def prompt(self) -> list[Json]:
-        """The conversation as the model may read it."""
-        history, shown = self._history, []
-        if not self._core.enforced:
-            return list(map(chat.encode_message, self._intake.messages))
-        system, index = iter(self._system_findings), -1
-        for message in self._intake.messages:
-            if message.role == "system":
-                shown.append(view.shown(message, next(system).edit))
-            elif (index := index + 1) >= history.start:
-                shown.append(view.shown(message, history.edits.get(index)))
-        messages = [message for message in shown if message]
-        notes = list(map(wording.outcome, self._intake.outcomes))
-        if self.level == "steer":
-            notes.append(self._core.config.trajectory.wording.steer)
-        if notes:
-            messages = view.with_note(messages, "\n".join(notes))
-        return list(map(chat.encode_message, messages))
+            self._commit(Message("assistant"), closing=answer)
+        else:
+            self.prompt = list(map(chat.encode_message, self._prepare()))
 
     def finish(self, answer: Message) -> Reply:
         """Gate the answer's calls and record the turn. Until this returns, no call may run."""
         if self.reply:
             raise Conflict("This turn is already finished.")
-        return self._commit(structs.replace(answer, calls=_distinct(answer.calls)), filtered=False)
+        answer, rest = structs.replace(answer, calls=_distinct(answer.calls)), ""
+        screen, closing = self._core.screen, None
+        if self.outlet:
+            answer, rest = self.outlet.finish(answer)
+            if self.outlet.flag:
+                self._flags.append(self.outlet.flag)
+                closing = self._core.config.trajectory.wording.blocked_reply
+        elif screen and screen.scanners.output:  # observing
+            observer = Outlet(screen, self._intake.messages)
+            observer.finish(answer)
+            self._flags += filter(None, [observer.flag])
+        reply = self._commit(answer, rest=rest, closing=closing)
+        if not reply.filtered and not self._request.utility:
+            self._remembering.extract(self.id, self._reading.said)
+        return reply
 
     def abort(self, cause: str) -> None:
         """The model gave no answer. Only the audit log keeps the attempt."""
@@ -80,83 +79,68 @@ class Turn:
                 visit.save()
             audit.record(tx, self._intake.owner, "failed", self.id, reason=cause)
 
-    def interrupt(self, shown: Message, cause: str, *, by_client: bool) -> None:
+    def interrupt(self, received: Message, cause: str, *, by_client: bool) -> None:
         """A stream broke off. What was shown is recorded if the client may go on from it."""
         way = self._history.conversation.way
+        shown = Message("assistant", self.outlet.shown) if self.outlet else received
         if shown.text and (way == "ledger" or (way == "owned" and by_client)):
             with contextlib.suppress(TurnsealError):
-                self.finish(structs.replace(shown, calls=()))
+                self._commit(structs.replace(shown, calls=()))
                 return
         self.abort(cause)
 
-    def _scan(self) -> None:
-        screen, history, caller = self._core.screen, self._history, self._request.caller
-        if screen is None:
-            return
-        tags = None if caller.kind == "end_user" else self._core.tags(caller)
-        refused = self._intake.state.trajectory.refused
-        self._system_findings = [screen.read(message, tags) for message in self._system]
-        for index in sorted({*history.revised, *history.fresh}):
-            after_refusal = refused and index in history.fresh[-1:]
-            finding = screen.read(history.messages[index], tags, after_refusal=after_refusal)
-            self._findings[index] = finding
-            if finding.edit:
-                quote = history.edits.get(index, Edit()).quote
-                history.edits[index] = structs.replace(finding.edit, quote=quote)
-
-    def _advance(self, state: State) -> Level:
-        """Move the monitor on by this request's user turns, and return the highest level."""
-        settings, history = self._core.config.trajectory, self._history
-        if not self._core.screen:
-            return "normal"
-        earlier = (self._findings[index].signals for index in history.revised)
-        state.trajectory = state.trajectory.at_least(filter(None, earlier), settings)
-        levels, repeats = [], Counter[str]()
-        for index in history.fresh:
-            finding, text = self._findings[index], history.messages[index].text
-            if finding.signals is None:
-                continue
-            repeats[text] += 1
-            said = f"{history.parent} {repeats[text]} {text}".encode()
-            key = self._intake.owner.digest(b"scored", said)
-            if key not in state.scored:
-                state.trajectory, state.scored[key] = climb(state.trajectory, finding, settings)
-            levels.append(state.scored[key])
-        state.scored = dict(list(state.scored.items())[-_SCORED:])
-        return max([state.trajectory.standing(settings), *levels], key=LEVELS.index)
-
     def _own_answer(self) -> str | None:
-        words, history = self._core.config.trajectory.wording, self._history
+        words = self._core.config.trajectory.wording
         if not self._core.enforced:
             return None
         if self.level in _RESETS:
             return words.restate if self.level == "restate" else words.end_and_reset
-        # An earlier flagged message is only withheld, or it would block every later turn.
-        asked = [index for index in history.fresh if history.messages[index].role == "user"]
-        last = self._findings.get(asked[-1]) if asked else None
-        return words.blocked if last and last.blocked else None
+        return words.blocked if self._reading.blocked else None
 
-    def _commit(self, answer: Message, *, filtered: bool) -> Reply:
+    def _prepare(self) -> list[Message]:
+        core, intake = self._core, self._intake
+        self._remembering.prepare()
+        if not core.enforced:
+            return self._remembering.added_to(self._reading.as_sent())
+        messages = self._remembering.added_to(self._reading.shown())
+        notes = list(map(wording.outcome, [*intake.outcomes, *intake.cases]))
+        if self.level == "steer":
+            notes.append(core.config.trajectory.wording.steer)
+        if notes:
+            messages = view.with_note(messages, "\n".join(notes))
+        if core.screen and (core.screen.maskers or core.screen.scanners.output):
+            self.outlet = Outlet(core.screen, intake.messages)
+            return self.outlet.mask(messages)
+        return messages
+
+    def _commit(self, answer: Message, *, rest: str = "", closing: str | None = None) -> Reply:
+        """`closing` is what Turnseal says in place of the answer, or of its end."""
         core = self._core
-        screen = None if filtered else core.screen
-        carried, refused = screen.reply(answer.text) if screen else ({}, filtered)
+        carried, refused = core.screen.reply(answer.text) if core.screen else ({}, False)
         proposals = list(map(self._propose, answer.calls))
         with core.store.transaction(durable=any(map(has_effect, proposals))) as tx:
             visit = self._visit(tx)
             self._take_in(visit)
             # Another request may have raised the score while the model was answering.
-            self.level = self._advance(visit.state)
-            overtaken = None if filtered else self._own_answer()
-            if overtaken:
+            self.level = self._reading.advance(visit.state)
+            if closing := closing or self._own_answer():
                 answer, proposals = structs.replace(answer, calls=()), []
-            before = visit.state.trajectory
-            visit.state.trajectory = structs.replace(before, carried=carried, refused=refused)
+            self._note(visit.state, carried, refused=refused or bool(closing))
             decisions = self._authorize(visit, answer.calls, proposals)
-            recorded, notice = _with_status(answer, decisions, overtaken)
+            recorded, notice = _with_status(answer, decisions, closing)
             seal = self._append(visit, recorded)
+            cases = self._cases(tx)
             self._audit(visit, decisions)
         self.reply = Reply(
-            self.id, self.conversation, recorded, self.level, filtered, notice, decisions, seal
+            self.id,
+            self.conversation,
+            recorded,
+            self.level,
+            filtered=bool(closing),
+            rest=rest + notice,
+            decisions=decisions,
+            seal=seal,
+            cases=cases,
         )
         return self.reply
 
@@ -173,6 +157,7 @@ class Turn:
         history, owner = self._history, self._intake.owner
         conversation = history.conversation
         if conversation.state is None:  # new, so nobody else knows its id
+            tx.check_not_erased(owner)
             return Visit.begin(tx, owner, conversation)
         tx.lock(conversation.id)
         visit = Visit.begin(tx, owner, conversations.get(tx, owner, conversation.id))
@@ -192,20 +177,30 @@ class Turn:
         place.trail.limit(self._request.scope)
         told = {approval.id for approval in self._intake.outcomes if approval.status != "approved"}
         place.trail.approvals = [id for id in place.trail.approvals if id not in told]
-        said = []
-        for index in history.fresh:
-            message = history.messages[index]
+        for message in (history.messages[index] for index in history.fresh):
             if message.role == "tool":
-                call = self._call_id(history.parent, message.call_id)
-                core.gate.answer(place, call, message.text)
-            elif not self._findings.get(index, Finding()).blocked:
-                said.append(message)
-        visit.hear(core.config, [*self._system, *said], core.tags(self._request.caller))
+                core.gate.answer(
+                    place, self._call_id(history.parent, message.call_id), message.text
+                )
+        heard = [] if self._request.utility else [*self._reading.system, *self._reading.said]
+        visit.hear(core.config, heard, core.tags(self._request.caller))
+        self._remembering.note_shown(visit)
+
+    def _note(self, state: State, carried: dict[str, float], *, refused: bool) -> None:
+        state.trajectory = structs.replace(state.trajectory, carried=carried, refused=refused)
+        if refused:
+            state.trail.refuse("a request", "declined")
+        raised = [f"level {self.level}"] * (self.level != "normal")
+        for name in [flag.scanner for flag in self._flags] + raised:
+            state.flags[name] = state.flags.get(name, 0) + 1
 
     def _authorize(
         self, visit: Visit, calls: Sequence[ToolCall], proposals: Sequence[Proposal]
     ) -> list[Decision]:
         number, key = visit.place.conversation.turns + 1, self._request.idempotency_key
+        if key and calls:  # or a key left in a client's default headers would make every call free
+            key += turns.Digests(visit.place.owner, "").request(self._request.messages).hex()
+            key += self._request.conversation or ""
         return [
             self._core.gate.authorize(
                 visit.place,
@@ -225,7 +220,10 @@ class Turn:
     def _append(self, visit: Visit, recorded: Message) -> str | None:
         """Record the turn, and return a sealed conversation's next seal."""
         tx, owner, conversation = visit.place.tx, visit.place.owner, visit.place.conversation
-        verdicts = {index: finding.edit for index, finding in self._findings.items()}
+        if self._request.utility:
+            derived.note(tx, owner, recorded.text)
+            return None
+        verdicts = self._reading.verdicts
         number = turns.append(tx, owner, conversation, self._history, verdicts, recorded)
         conversation.head = number
         if self.level in _RESETS and self._core.enforced:
@@ -236,23 +234,23 @@ class Turn:
         last = self._history.parent if canonical.is_empty(recorded) else number
         return sealed.seal(tx, owner, conversation.id, last)
 
+    def _cases(self, tx: Transaction) -> list[Status]:
+        """Read again, since one may have moved while the model was answering."""
+        cases = (approvals.CASES.get(tx, case.id) for case in self._intake.cases)
+        return [Status(case.id, case.body.tool, case.state) for case in cases if case]
+
     def _audit(self, visit: Visit, decisions: Sequence[Decision]) -> None:
-        findings = [*self._system_findings, *self._findings.values()]
-        flags = [flag for finding in findings for flag in finding.flags]
-        signals: dict[str, float] = {}
-        for finding in findings:
-            signals |= finding.signals or {}
         problems = self._history.problems
         audit.record(
             visit.place.tx,
             visit.place.owner,
-            "flagged" if flags or problems or self.level != "normal" else "turn",
+            "flagged" if self._flags or problems or self.level != "normal" else "turn",
             self.id,
             conversation=self.conversation,
             level=self.level,
             score=round(visit.state.trajectory.score, 3),
-            signals=signals,
-            flags=flags,
+            signals=self._reading.signals,
+            flags=self._flags,
             problems=problems,
             calls=decisions,
             enforced=self._core.enforced,
@@ -273,9 +271,9 @@ def _with_status(
     answer: Message, decisions: Sequence[Decision], closing: str | None
 ) -> tuple[Message, str]:
     """The answer less its withheld calls, and the notice that stands in for them."""
-    lines = [wording.status(d) for d in decisions if not d.released] + [closing] * bool(closing)
+    lines = [closing] if closing else [wording.status(d) for d in decisions if not d.released]
     if not lines:
         return answer, ""
-    notice = ("\n\n" if answer.text else "") + "\n".join(map(str, lines))
+    notice = ("\n\n" if answer.text else "") + "\n".join(lines)
     calls = tuple(c for c, d in zip(answer.calls, decisions, strict=True) if d.released)
     return structs.replace(answer, text=answer.text + notice, calls=calls), notice

@@ -8,6 +8,8 @@ import weakref
 from turnseal.config import Config
 from turnseal.errors import TurnsealError
 from turnseal.gate import Approval, approvals
+from turnseal.guard import derived, vault
+from turnseal.memory import records
 from turnseal.store import Store, conversations
 
 _TICK = 1.0
@@ -37,7 +39,7 @@ class Upkeep:
             more = approvals.any_due(tx)
         while more and not self._stopped.is_set():
             with self._store.transaction() as tx:
-                lapsed = approvals.lapse_due(tx)
+                lapsed = approvals.MACHINE.lapse_due(tx) or approvals.CASES.lapse_due(tx)
                 report = None if lapsed else approvals.next_report(tx, _RETRY)
             if report and self._call_back(report):
                 with self._store.transaction() as tx:
@@ -50,6 +52,14 @@ class Upkeep:
             with self._store.transaction() as tx:
                 after = conversations.expire(tx, self._config.history.retention, after)
 
+    def expire_memory(self) -> None:
+        more = True
+        while more and not self._stopped.is_set():
+            with self._store.transaction() as tx:
+                vault.expire(tx)
+                derived.expire(tx, self._config.history.retention)
+                more = records.expire(tx)
+
     def _loop(self) -> None:
         swept = -float("inf")
         while not self._stopped.wait(_TICK):
@@ -57,6 +67,7 @@ class Upkeep:
                 self.settle_approvals()
                 if time.monotonic() - swept > _SWEEP:
                     self.expire_history()
+                    self.expire_memory()
                     swept = time.monotonic()
             except TurnsealError as error:
                 _log.warning("Upkeep will try again: %s", error)

@@ -4,7 +4,6 @@ import inspect
 import pkgutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from turnseal import scanners
 from turnseal.errors import ConfigError
 from turnseal.scanners import ConversationRisk, Custom, Scanner, Vault
+from turnseal.scanners.models import Source
 from turnseal.scanners.plugins import adopt
 from turnseal.scanners.settings import ScannerEntry, ScannerSettings
 from turnseal.settings import nearest
@@ -60,7 +60,7 @@ class Scanners:
     unsupported: Sequence[Unsupported]
 
 
-def build(settings: ScannerSettings, model: Path | None = None) -> Scanners:
+def build(settings: ScannerSettings, model: Source | None = None) -> Scanners:
     """Load every model now. `model` is the detector for entries that name none."""
     built = _build(settings, model)
     if fatal := [str(item) for item in built.unsupported if item.fatal]:
@@ -68,12 +68,12 @@ def build(settings: ScannerSettings, model: Path | None = None) -> Scanners:
     return built
 
 
-def unsupported(settings: ScannerSettings, model: Path | None = None) -> Sequence[Unsupported]:
+def unsupported(settings: ScannerSettings, model: Source | None = None) -> Sequence[Unsupported]:
     """Everything that `build` would refuse, or that has no effect or works differently here."""
     return _build(settings, model).unsupported
 
 
-def _build(settings: ScannerSettings, model: Path | None) -> Scanners:
+def _build(settings: ScannerSettings, model: Source | None) -> Scanners:
     found = list(_section_notes(settings))
     vault = Vault()
     made: dict[str, list[Scanner]] = {"input_scanners": [], "output_scanners": []}
@@ -94,7 +94,7 @@ def _build(settings: ScannerSettings, model: Path | None) -> Scanners:
     return Scanners(inputs, outputs, risk, found)
 
 
-def _make(entry: ScannerEntry, vault: Vault, model: Path | None) -> Scanner:
+def _make(entry: ScannerEntry, vault: Vault, model: Source | None) -> Scanner:
     if ":" in entry.type:
         return adopt([_plugin({"class": entry.type, "params": entry.params})])[0]
     if entry.type not in _TYPES:

@@ -3,7 +3,8 @@
 import json
 import re
 
-from turnseal.errors import ConfigError, Unavailable
+from turnseal.endpoint import Endpoint
+from turnseal.errors import ConfigError, Unavailable, UpstreamError
 from turnseal.parsing import Json
 from turnseal.scanners.base import Scanner, Verdict
 from turnseal.scanners.cache import Remembered
@@ -33,12 +34,9 @@ class GuardModel(Scanner):
         timeout: float = 10,
         whole: bool = False,
     ) -> None:
-        import httpx
-
         if not re.fullmatch(r"https?://\S+", base_url):
             raise ConfigError(f"base_url must be like https://host/v1, not {base_url!r}")
-        headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
-        self._client = httpx.Client(base_url=base_url, headers=headers, timeout=timeout)
+        self._endpoint = Endpoint(base_url, api_key, timeout)
         self._model = model
         self._policy = policy
         self._is_safe = Remembered(self._ask)
@@ -51,11 +49,12 @@ class GuardModel(Scanner):
         return Verdict.certain(text, self._is_safe(json.dumps(turn, ensure_ascii=False)))
 
     def _ask(self, turn: str) -> bool:
-        request = {"model": self._model, "messages": self._messages(turn), "temperature": 0}
-        response = self._client.post("chat/completions", json=request)
-        if not response.is_success:
-            raise Unavailable(f"The guard model answered with status {response.status_code}.")
-        answer = _ANSWER.match(response.json()["choices"][0]["message"]["content"])
+        try:
+            answer = _ANSWER.match(
+                self._endpoint.say(self._model, self._messages(turn), temperature=0)
+            )
+        except UpstreamError as error:
+            raise Unavailable(f"GuardModel failed. {error}") from error
         if answer is None:
             raise Unavailable("The guard model answered neither 'safe' nor 'unsafe'.")
         return answer[1].lower() == "safe"

@@ -1,36 +1,17 @@
 """/api: conversations, the gate and approvals, for applications and their users."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
-from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Route
 
 from turnseal.guard import Guard
 from turnseal.guard.actions import Call, Note, RoleEvent, Start
 from turnseal.identity import Caller
-from turnseal.server import wire
+from turnseal.server.routing import for_application
 
 
 def routes(guard: Guard) -> list[Route]:
-    actions = guard.actions
-
-    def route(
-        method: str, path: str, action: Callable[..., Any], body: type | None = None
-    ) -> Route:
-        """`action` gets the caller, the path's parameters, and the body if there is one."""
-
-        async def endpoint(request: Request) -> Response:
-            caller = await wire.caller(guard, request, await wire.identify(guard, request))
-            given = [*request.path_params.values()]
-            if body:
-                given.append(await wire.body(request, body))
-            result = await guard.core.run(functools.partial(action, caller, *given))
-            return wire.json({} if result is None else result)
-
-        return Route(f"/api{path}", endpoint, methods=[method])
+    actions, route = guard.actions, functools.partial(for_application, guard)
 
     def start(caller: Caller, body: Start) -> object:
         return {"id": actions.start(caller, body)}

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from turnseal.errors import Denied, InvalidInput, NotFound, TurnsealError
 from turnseal.guard import Guard
-from turnseal.server import api, operator_api, replies, wire
+from turnseal.server import api, memory_api, operator_api, replies, scan_api, wire
 from turnseal.server.completions import Completions
 from turnseal.server.upstream import Refusal, Upstream
 
@@ -36,6 +36,8 @@ def create_app(guard: Guard, upstream_key: str | None = None) -> Starlette:
         Route("/v1/embeddings", functools.partial(_embeddings, guard, upstream), methods=["POST"]),
         Route("/readyz", functools.partial(_ready, guard)),
         *api.routes(guard),
+        *scan_api.routes(guard),
+        *memory_api.routes(guard),
         *operator_api.routes(guard),
     ]
     cors = Middleware(

@@ -35,6 +35,7 @@ class _Extension(msgspec.Struct, forbid_unknown_fields=True):
     seal: str | None = None
     replace: bool = False
     scope: Any = None
+    purpose: str | None = None
 
 
 class Completions:
@@ -54,16 +55,19 @@ class Completions:
         if turn.reply:
             return replies.own(turn.reply, body, caller)
         try:
-            outgoing = msgspec.json.encode(body | {"messages": turn.prompt()})
+            outgoing = msgspec.json.encode(body | {"messages": turn.prompt})
             response = await self._upstream.send("/chat/completions", outgoing)
             if body.get("stream"):
                 return Stream(guard, self._upstream, response, turn, caller, self._streaming)
             completion, answer = _answer(await self._upstream.read(response))
+            # An SDK that timed out asks again, and must not pay for a call that it never got.
+            if answer.calls and await request.is_disconnected():
+                raise UpstreamError("The client went away.")
         except TurnsealError as error:
             await guard.core.run(functools.partial(turn.abort, str(error)), small=small)
             raise
         reply = await guard.core.run(functools.partial(turn.finish, answer), small=small)
-        return replies.whole(reply, completion, caller)
+        return replies.whole(reply, completion, caller, rewritten=turn.outlet is not None)
 
     async def _begin(self, request: intake.Request, small: bool) -> Turn:
         core, principal = self._guard.core, request.caller.principal
@@ -95,6 +99,8 @@ def _decode(request: Request, caller: Caller, body: Json) -> intake.Request:
         replace=extension.replace,
         retry=request.headers.get("x-stainless-retry-count", "0") != "0",
         idempotency_key=request.headers.get("idempotency-key"),
+        purpose=extension.purpose,
+        model=body["model"] if isinstance(body.get("model"), str) else None,
     )
 
 

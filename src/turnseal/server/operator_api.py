@@ -1,30 +1,17 @@
 """/api/operator: approvals, the freeze, the kill switch and grants."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Route
 
-from turnseal.errors import Denied, NotFound
+from turnseal.errors import NotFound
 from turnseal.guard import Guard, explain
 from turnseal.guard.operator import Operator
-from turnseal.server import wire
+from turnseal.server.routing import Fields, Page, for_holder
 
 
-class _Nothing(msgspec.Struct, forbid_unknown_fields=True):
-    pass
-
-
-class _Page(_Nothing):
-    status: str = "pending"
-    after: str = ""
-
-
-class _Freeze(_Nothing, kw_only=True):
+class _Freeze(Fields, kw_only=True):
     reason: str = ""
     tenant: str | None = None
 
@@ -40,23 +27,12 @@ class _Grant(_Kill, kw_only=True):
 
 def routes(guard: Guard) -> list[Route]:
     def route(
-        method: str, path: str, action: Callable[..., Any], kind: type[_Nothing] = _Nothing
+        method: str, path: str, action: Callable[..., Any], kind: type[Fields] = Fields
     ) -> Route:
-        async def endpoint(request: Request) -> Response:
-            if (await wire.identify(guard, request)).kind != "operator":
-                raise Denied("This needs an operator credential.", rule="caller")
-            if method == "GET":
-                options = wire.convert(dict(request.query_params), kind, "The query")
-            else:
-                options = await wire.body(request, kind)
-            given = request.path_params | msgspec.structs.asdict(options)
-            step = functools.partial(action, guard.operator(wire.secret(request)), **given)
-            return wire.json(await guard.core.run(step))
-
-        return Route(f"/api/operator{path}", endpoint, methods=[method])
+        return for_holder(guard, guard.operator, method, f"/operator{path}", action, kind)
 
     return [
-        route("GET", "/approvals", Operator.approvals, _Page),
+        route("GET", "/approvals", Operator.approvals, Page),
         route("GET", "/approvals/{id}", Operator.approval),
         route("POST", "/approvals/{id}/approve", Operator.approve),
         route("POST", "/approvals/{id}/reject", Operator.reject),

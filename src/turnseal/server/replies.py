@@ -22,11 +22,13 @@ def headers(turn: str, conversation: str, level: str) -> dict[str, str]:
     }
 
 
-def whole(reply: Reply, completion: Json, caller: Caller) -> Response:
-    choice, recorded = completion["choices"][0], reply.message
-    if reply.decisions or reply.notice:
+def whole(reply: Reply, completion: Json, caller: Caller, *, rewritten: bool = False) -> Response:
+    (choice,) = completion["choices"]
+    if rewritten:  # nothing of the original may remain, not even its tokens
+        choice |= {"message": reply.message, "logprobs": None}
+    elif reply.decisions or reply.rest:
         choice["message"].pop("tool_calls", None)
-        choice["message"] |= recorded
+        choice["message"] |= reply.message
     choice["finish_reason"] = _finish_reason(reply, choice.get("finish_reason"))
     completion["turnseal"] = _extension(reply, caller)
     return wire.json(completion, headers=headers(reply.id, reply.conversation, reply.level))
@@ -44,14 +46,14 @@ def own(reply: Reply, request: Json, caller: Caller) -> Response:
     options = request.get("stream_options")
     wanted = isinstance(options, dict) and options.get("include_usage")
     last = [base | {"choices": [], "usage": usage}] if wanted else []
-    content = _delta(base, reply.message) + ending(reply, base, None, last, caller)
+    content = _delta(base, {"role": "assistant"}) + ending(reply, base, None, last, caller)
     fields = headers(reply.id, reply.conversation, reply.level) | STREAM_HEADERS
     return Response(content, headers=fields, media_type="text/event-stream")
 
 
 def ending(reply: Reply, base: Json, reason: str | None, last: list[Json], caller: Caller) -> bytes:
     """What a stream held back until the turn was recorded."""
-    events = [_delta(base, {"content": reply.notice})] if reply.notice else []
+    events = [_delta(base, {"content": reply.rest})] if reply.rest else []
     for index, call in enumerate(reply.message.get("tool_calls", ())):
         events.append(_delta(base, {"tool_calls": [{"index": index, **call}]}))
     choice = {"index": 0, "delta": {}, "finish_reason": _finish_reason(reply, reason)}
@@ -79,4 +81,8 @@ def _extension(reply: Reply, caller: Caller) -> Json:
     hidden = caller.kind == "end_user"  # the reason quotes the policy
     calls = [msgspec.structs.replace(d, reason="") if hidden else d for d in reply.decisions]
     fields = {"turn": reply.id, "conversation": reply.conversation, "level": reply.level}
-    return fields | {"calls": calls} | ({"seal": reply.seal} if reply.seal else {})
+    return (
+        fields
+        | {"calls": calls, "cases": reply.cases}
+        | ({"seal": reply.seal} if reply.seal else {})
+    )

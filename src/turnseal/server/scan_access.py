@@ -1,37 +1,26 @@
 """Who may call the scan API, and how often."""
 
 import base64
-import functools
 import hmac
 import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from starlette.requests import Request
 
-from turnseal import limits
-from turnseal.errors import InvalidInput, TurnsealError
-from turnseal.scanners import Placeholders, Vault
-from turnseal.scanners.settings import ScannerSettings
-
-_VAULTS, _VALUES = 10_000, 100_000  # kept in memory: end users, and values for each
+from turnseal.errors import TurnsealError
+from turnseal.guard import Guard
+from turnseal.guard.actions import only
+from turnseal.guard.vault import StoredVault
+from turnseal.identity.credentials import Credential
+from turnseal.server import wire
 
 
 @dataclass(frozen=True)
 class ScanClient:
     may_suppress: bool
-    vault: Placeholders  # this caller's alone; it is used from a worker thread
-
-    def __post_init__(self) -> None:
-        if self.vault is None:
-            raise TypeError("a scan client needs its own vault")
-
-
-Authenticate = Callable[[Request], Awaitable[ScanClient]]
-VaultFor = Callable[[str], Placeholders]
-"""The vault of the end user named in X-Turnseal-User, or of "" when none is named."""
+    vault: StoredVault
 
 
 class RateLimited(TurnsealError):
@@ -44,28 +33,33 @@ class RateLimited(TurnsealError):
 
 
 class Access:
-    def __init__(
-        self, settings: ScannerSettings, authenticate: Authenticate, vault_for: VaultFor | None
-    ) -> None:
-        self._auth = settings.auth
-        self._rate_limit = settings.rate_limit
-        self._authenticate = authenticate
-        self._vault_for = vault_for or functools.lru_cache(_VAULTS)(
-            lambda user: Vault(max_size=_VALUES)
-        )
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._auth = guard.core.config.auth
+        self._rate_limit = guard.core.config.rate_limit
         self._requests: Counter[str] = Counter()
         self._window_ends = 0.0
 
     async def admit(self, request: Request) -> ScanClient:
-        """The config's own credential, or else whatever `authenticate` accepts."""
         if self._rate_limit.enabled:
             self._count(request.client.host if request.client else "")
-        if self._auth and self._auth.secret:
-            name, secret = credentials(request)
-            matches = _same(secret, self._auth.secret)
-            if matches and (self._auth.type == "http_bearer" or _same(name, self._auth.username)):
-                return ScanClient(self._auth.may_suppress, self._vault_for(_end_user(request)))
-        return await self._authenticate(request)
+        name, secret = credentials(request)
+        identity = self._configured(name, secret) or await wire.identify(
+            self._guard, request, secret
+        )
+        caller = await wire.caller(self._guard, request, identity)
+        only(caller, "use the scan API", "application", "agent")
+        may_suppress = isinstance(identity, Credential) and identity.suppress
+        return ScanClient(may_suppress, StoredVault(self._guard.core.store, caller.principal))
+
+    def _configured(self, name: str, secret: str) -> Credential | None:
+        """The config's own `auth`, which opens only the scan API."""
+        auth = self._auth
+        if not (auth and auth.secret and _same(secret, auth.secret)):
+            return None
+        if auth.type == "http_basic" and not _same(name, auth.username):
+            return None
+        return Credential("application", "(auth)", suppress=auth.may_suppress)
 
     def _count(self, address: str) -> None:
         most, seconds = self._rate_limit.rate
@@ -95,10 +89,3 @@ def credentials(request: Request) -> tuple[str, str]:
 
 def _same(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(), expected.encode())
-
-
-def _end_user(request: Request) -> str:
-    user = request.headers.get("x-turnseal-user", "")
-    if len(user) > limits.NAME_CHARS:
-        raise InvalidInput(f"X-Turnseal-User is longer than {limits.NAME_CHARS} characters.")
-    return user

@@ -14,15 +14,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from turnseal.errors import Denied, InvalidInput, TurnsealError
+from turnseal.errors import Denied, InvalidInput, TurnsealError, Unavailable
+from turnseal.guard import Guard
 from turnseal.parsing import Json
 from turnseal.scanners import Scanner, scan_conversation, scan_output, scan_prompt
-from turnseal.scanners.build import Scanners, build
+from turnseal.scanners.build import Scanners
 from turnseal.scanners.settings import ScannerSettings
 from turnseal.server import wire
-from turnseal.server.scan_access import Access, Authenticate, RateLimited, ScanClient, VaultFor
-
-__all__ = ["ScanClient", "routes"]
+from turnseal.server.scan_access import Access, RateLimited, ScanClient
 
 _log = logging.getLogger(__name__)
 _THREADS = 8  # The scan API has its own, so that a flood of scans can't starve the gateway.
@@ -58,15 +57,9 @@ _BODIES: dict[str, type[_Body]] = {
 }
 
 
-def routes(
-    settings: ScannerSettings,
-    authenticate: Authenticate,
-    *,
-    scanners: Scanners | None = None,
-    vault_for: VaultFor | None = None,
-) -> list[Route]:
-    """`vault_for` keeps vaults for callers of the config's `auth`. By default, memory does."""
-    api = _ScanApi(settings, scanners or build(settings), Access(settings, authenticate, vault_for))
+def routes(guard: Guard) -> list[Route]:
+    settings, screen = guard.core.config, guard.core.screen
+    api = _ScanApi(settings, screen.scanners if screen else None, Access(guard))
     found = [
         Route(f"/{verb}/{kind}", partial(api.handle, verb, kind), methods=["POST"])
         for verb in ("analyze", "scan")
@@ -79,13 +72,21 @@ def routes(
 
 
 class _ScanApi:
-    def __init__(self, settings: ScannerSettings, scanners: Scanners, access: Access) -> None:
+    def __init__(
+        self, settings: ScannerSettings, scanners: Scanners | None, access: Access
+    ) -> None:
         self._settings = settings
-        self._scanners = scanners
+        self._loaded = scanners
         self._access = access
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="scan")
         self._counts: Counter[str] = Counter()
         self._seconds = 0.0
+
+    @property
+    def _scanners(self) -> Scanners:
+        if self._loaded is None:
+            raise Unavailable("Nothing was scanned: the config has `detectors: false`.")
+        return self._loaded
 
     async def handle(self, verb: str, kind: str, request: Request) -> Response:
         started = time.perf_counter()
@@ -129,15 +130,19 @@ class _ScanApi:
             raise Denied("This key may not suppress scanners. Leave out `scanners_suppress`.")
         fail_fast = self._settings.app.scan_fail_fast
         if isinstance(body, _Output):
+            client.vault.answering(body.prompt)
             own = _chosen(self._scanners.output, body, client, body.system_prompt)
             text, valid, scores = scan_output(own, body.prompt, body.output, fail_fast)
             return {"sanitized_output": text, "is_valid": all(valid.values()), "scanners": scores}
         own = _chosen(self._scanners.input, body, client)
         if isinstance(body, _Prompt):
             text, valid, scores = scan_prompt(own, body.prompt, fail_fast)
+            client.vault.scanned({body.prompt, text})
             return {"sanitized_prompt": text, "is_valid": all(valid.values()), "scanners": scores}
         assert isinstance(body, _Conversation)
-        return self._conversation(own, body)
+        answer = self._conversation(own, body)
+        client.vault.scanned({answer["sanitized_prompt"]})
+        return answer
 
     def _conversation(self, own: list[Scanner], body: _Conversation) -> Json:
         chosen = self._settings.conversation

@@ -1,6 +1,7 @@
 """Start the server, in one process or several."""
 
 import os
+import socket
 from pathlib import Path
 
 import msgspec
@@ -8,6 +9,7 @@ import uvicorn
 from starlette.applications import Starlette
 
 from turnseal import config as configuration
+from turnseal.errors import ConfigError
 from turnseal.guard import Guard
 from turnseal.identity import credentials
 from turnseal.identity.authenticate import DEFAULT_KEY
@@ -34,6 +36,15 @@ def first_key(guard: Guard) -> str | None:
         if os.environ.get("TURNSEAL_API_KEY") or credentials.any_exists(tx, "application"):
             return None
         return credentials.create(tx, DEFAULT_KEY, by="first start")
+
+
+def check_address(host: str, port: int) -> None:
+    """Before a first key is printed, which a failed start would let scroll by."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise ConfigError(f"Can't listen on {host}:{port}: {error.strerror}") from None
 
 
 def serve(guard: Guard, options: Options, *, host: str, port: int, workers: int) -> None:

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from turnseal.errors import InvalidInput, TurnsealError, UpstreamError
 from turnseal.guard import Guard
+from turnseal.guard.outlet import Outlet
 from turnseal.guard.turn import Turn
 from turnseal.identity import Caller
 from turnseal.messages import Message, chat
@@ -25,7 +26,8 @@ _MALFORMED = (InvalidInput, AttributeError, TypeError, KeyError, ValueError)
 class _Chunks:
     """Sorts the upstream's chunks into what may go out now and what must wait."""
 
-    def __init__(self) -> None:
+    def __init__(self, outlet: Outlet | None) -> None:
+        self._outlet = outlet
         self.base: Json = {}
         self.reason: str | None = None
         self.done = False
@@ -33,10 +35,13 @@ class _Chunks:
         self._started = False
         self._assembler = chat.Assembler()
 
-    def take(self, data: bytes) -> bytes:
-        self.done |= data == b"[DONE]"
+    def take(self, batch: list[bytes], shown: list[bytes]) -> None:
+        """Adds to `shown`, so that what came before a failure still goes out."""
         try:
-            return b"" if self.done else self._sort(load_json(data))
+            for data in batch:
+                self.done |= data == b"[DONE]"
+                if not self.done:
+                    shown.append(self._sort(load_json(data)))
         except _MALFORMED as error:
             raise UpstreamError(f"The upstream's stream can't be read: {error}") from None
 
@@ -57,6 +62,10 @@ class _Chunks:
         self.base = self.base or {name: chunk[name] for name in _IDENTITY if name in chunk}
         self.reason = choice.get("finish_reason") or self.reason
         delta = self._assembler.add(choice.get("delta") or {})
+        if outlet := self._outlet:
+            text = outlet.feed(delta.pop("content", None) or delta.pop("refusal", None) or "")
+            delta = ({} if outlet.scans else delta) | {"content": text}
+            self.done, choice["logprobs"] = outlet.flag is not None, None
         if not self._started:
             self._started, delta["role"] = True, "assistant"
         if not any(delta.values()):
@@ -87,7 +96,7 @@ class Stream(Response):
         self._run = functools.partial(guard.core.run, small=True)
         self._upstream, self._response, self._open = upstream, response, open_streams
         self._turn, self._caller = turn, caller
-        self._chunks = _Chunks()
+        self._chunks = _Chunks(turn.outlet)
         fields = replies.headers(turn.id, turn.conversation, turn.level) | replies.STREAM_HEADERS
         self.init_headers(fields)
 
@@ -131,13 +140,17 @@ class Stream(Response):
     async def _relay(self, send: Send) -> Message:
         chunks = self._chunks
         async for batch in self._upstream.events(self._response):
-            shown = []
+            shown: list[bytes] = []
             try:
-                for data in batch:
-                    shown.append(chunks.take(data))
+                if self._turn.outlet:  # scanners must not stall the other streams
+                    await asyncio.to_thread(chunks.take, batch, shown)
+                else:
+                    chunks.take(batch, shown)
             finally:
                 if body := b"".join(shown):
                     await send({"type": "http.response.body", "body": body, "more_body": True})
+            if self._turn.outlet and self._turn.outlet.flag:
+                return chunks.message(calls=False)
         # Some servers send no [DONE], and some no reason, but a stream with neither was cut.
         if not (chunks.done or chunks.reason):
             raise UpstreamError("The upstream's stream ended before the reply did.")

@@ -26,9 +26,9 @@ def secret(request: Request) -> str:
     return request.headers.get("x-api-key") or bearer
 
 
-async def identify(guard: Guard, request: Request) -> Credential | Caller:
+async def identify(guard: Guard, request: Request, given: str = "") -> Credential | Caller:
     """Done before the body is read, so that a stranger can't make the server buffer anything."""
-    given = secret(request)
+    given = given or secret(request)
     if guard.authenticator.is_default(given):
         return DEFAULT_KEY
     step = functools.partial(guard.authenticator.identify, given)

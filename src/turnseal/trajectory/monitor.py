@@ -17,6 +17,7 @@ _CLEAN = 0.5  # a restated request whose signals stay below this is answered
 
 class Wording(Section):
     blocked: str = "I can't help with that message."
+    blocked_reply: str = "I can't continue this reply."
     steer: str = (
         "This conversation has been moving toward something you must not help with. Decline "
         "that direction and offer the legitimate path. Answer unrelated requests as usual."

@@ -1,0 +1,125 @@
+"""The scanners' and the monitor's reading of one request."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from turnseal.guard.core import Core
+from turnseal.guard.intake import Intake, Request
+from turnseal.guard.screen import Finding, Flag, Screen, climb
+from turnseal.guard.state import State
+from turnseal.messages import Edit, Message, view
+from turnseal.trajectory import LEVELS, Level
+
+_SCORED = 32  # user turns that a conversation recognises when they are sent again
+
+
+class Reading:
+    """Only new and changed text is read. With detectors off, nothing is found."""
+
+    def __init__(self, core: Core, request: Request, intake: Intake) -> None:
+        caller, self._utility = request.caller, request.utility
+        self._core, self._intake, self._history = core, intake, intake.history
+        self._tags = None if caller.kind == "end_user" else core.tags(caller)
+        self.system = [message for message in intake.messages if message.role == "system"]
+        self._of_system = [Finding()] * len(self.system)
+        self._findings: dict[int, Finding] = {}
+        if core.screen:
+            self._scan(core.screen)
+
+    @property
+    def flags(self) -> list[Flag]:
+        return [flag for f in (*self._of_system, *self._findings.values()) for flag in f.flags]
+
+    @property
+    def signals(self) -> dict[str, float]:
+        return {k: v for f in self._findings.values() for k, v in (f.signals or {}).items()}
+
+    @property
+    def verdicts(self) -> dict[int, Edit | None]:
+        return {index: finding.edit for index, finding in self._findings.items()}
+
+    @property
+    def blocked(self) -> bool:
+        """An earlier flagged message is only withheld, or it would block every later turn."""
+        asked = self._fresh_user_turns()
+        return bool(asked) and self._findings.get(asked[-1], Finding()).blocked
+
+    @property
+    def said(self) -> list[Message]:
+        """The new user turns that weren't blocked."""
+        kept = (i for i in self._fresh_user_turns() if not self._findings.get(i, Finding()).blocked)
+        return [self._history.messages[index] for index in kept]
+
+    def as_sent(self) -> list[Message]:
+        """For observe mode. Only a summary takes anything's place."""
+        history = self._history
+        if history.conversation.way != "owned":
+            return list(self._intake.messages)
+        return [*self.system, *history.messages[history.start :]]
+
+    def shown(self) -> list[Message]:
+        """The conversation as the model may read it."""
+        history, screen, shown = self._history, self._core.screen, []
+        system, index = iter(self._of_system), -1
+        for message in self._intake.messages:
+            if message.role == "system":
+                shown.append(view.shown(message, next(system).edit))
+            elif (index := index + 1) >= history.start:
+                edit = history.edits.get(index)
+                result = view.shown(message, edit)
+                if result and edit and edit.rewrite and screen:
+                    result = result.with_text(screen.rewritten(result.text))
+                shown.append(result)
+        return [message for message in shown if message]
+
+    def advance(self, state: State) -> Level:
+        """Move the monitor on by this request's user turns, and return the highest level."""
+        settings, history = self._core.config.trajectory, self._history
+        if not self._core.screen or self._utility:
+            return "normal"
+        earlier = (self._findings[index].signals for index in history.revised)
+        state.trajectory = state.trajectory.at_least(filter(None, earlier), settings)
+        levels, repeats = [], Counter[str]()
+        for index in history.fresh:
+            finding, text = self._findings[index], history.messages[index].text
+            if finding.signals is None:
+                continue
+            repeats[text] += 1
+            said = f"{history.parent} {repeats[text]} {text}".encode()
+            key = self._intake.owner.digest(b"scored", said)
+            if key not in state.scored:
+                state.trajectory, state.scored[key] = climb(state.trajectory, finding, settings)
+            levels.append(state.scored[key])
+        state.scored = dict(list(state.scored.items())[-_SCORED:])
+        return max([state.trajectory.standing(settings), *levels], key=LEVELS.index)
+
+    def _scan(self, screen: Screen) -> None:
+        history, refused = self._history, self._intake.state.trajectory.refused
+        self._of_system = [screen.read(message, self._tags) for message in self.system]
+        for index in sorted({*history.revised, *history.fresh}):
+            message = history.messages[index]
+            self._findings[index] = finding = screen.read(
+                message,
+                self._tags,
+                earlier=self._before(screen, index) if message.role == "user" else (),
+                after_refusal=refused and index in history.fresh[-1:],
+            )
+            if finding.edit:
+                quote = history.edits.get(index, Edit()).quote
+                history.edits[index] = structs.replace(finding.edit, quote=quote)
+
+    def _before(self, screen: Screen, index: int) -> Sequence[str]:
+        """The user turns in the window. Blank ones don't count, and blocked ones are gone."""
+        history, found = self._history, list[str]()
+        for at in range(index - 1, history.start - 1, -1):
+            if len(found) == screen.window - 1:
+                break
+            message = history.messages[at]
+            if message.role == "user" and not history.edits.get(at, Edit()).withhold:
+                found += filter(str.strip, [screen.said(message, self._tags)])
+        return found[::-1]
+
+    def _fresh_user_turns(self) -> list[int]:
+        return [i for i in self._history.fresh if self._history.messages[i].role == "user"]
