@@ -14,6 +14,7 @@ from turnseal.errors import ConfigError
 from turnseal.gate import Policy
 from turnseal.history import HistorySettings
 from turnseal.identity.authenticate import IdentitySettings
+from turnseal.mcp_settings import McpSettings
 from turnseal.memory import MemorySettings
 from turnseal.parsing import compose_yaml
 from turnseal.scanners.settings import ScannerSettings
@@ -44,6 +45,7 @@ class Config(Policy, ScannerSettings):
     trajectory: TrajectorySettings = TrajectorySettings()
     memory: MemorySettings = MemorySettings()
     identity: IdentitySettings = IdentitySettings()
+    mcp: McpSettings = McpSettings()
     server: ServerSettings = ServerSettings()
 
 

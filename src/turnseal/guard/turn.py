@@ -35,7 +35,7 @@ class Turn:
         self.id = new_id("turn")
         self.reply: Reply | None = None
         self.outlet: Outlet | None = None
-        self.prompt: list[Json] = []
+        self.messages: list[Message] = []  # the conversation as the model may read it
         self._core, self._request = core, request
         self._intake = intake = admit(core, request, self.id)
         self._history = intake.history
@@ -47,7 +47,11 @@ class Turn:
         if answer := self._own_answer():
             self._commit(Message("assistant"), closing=answer)
         else:
-            self.prompt = list(map(chat.encode_message, self._prepare()))
+            self.messages = self._prepare()
+
+    @property
+    def prompt(self) -> list[Json]:
+        return list(map(chat.encode_message, self.messages))
 
     def finish(self, answer: Message) -> Reply:
         """Gate the answer's calls and record the turn. Until this returns, no call may run."""

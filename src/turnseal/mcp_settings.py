@@ -1,0 +1,7 @@
+"""The `mcp` section of turnseal.yml."""
+
+from turnseal.settings import Section
+
+
+class McpSettings(Section):
+    pass
