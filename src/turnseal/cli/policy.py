@@ -14,26 +14,23 @@ from turnseal.errors import ConfigError, InvalidInput
 if TYPE_CHECKING:
     from turnseal.config import Config
 
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")  # OpenAI, Anthropic, MCP
-
 
 @click.command()
 @click.argument("files", nargs=-1, type=click.File("rb"))
 @click.option("--output", "-o", default="turnseal.yml", show_default=True, help="Or - to print.")
 def init(files: Sequence[IO[bytes]], output: str) -> None:
     """Draft a safe policy from tool schemas (OpenAI, Anthropic or MCP) or recorded runs."""
-    from turnseal.gate.draft import draft
+    from turnseal.gate.draft import from_tools
 
-    declared: dict[str, dict[str, Any]] = {}
+    declared: list[dict[str, Any]] = []
     seen: dict[str, dict[str, None]] = {}
     for file in files:
-        for name, schema, arguments in _tools(file):
+        for name, tool, arguments in _tools(file):
             seen.setdefault(name, {}).update(dict.fromkeys(arguments))
-            if schema is not None:
-                declared[name] = schema
+            declared += [tool] if tool else []
     if files and not seen:
         raise InvalidInput("Found no tool schemas and no recorded tool calls.")
-    text = draft({name: list(arguments) for name, arguments in seen.items()}, declared)
+    text = from_tools(declared, seen)
     if output == "-":
         return click.echo(text, nl=False)
     try:
@@ -46,7 +43,7 @@ def init(files: Sequence[IO[bytes]], output: str) -> None:
 
 def _tools(file: IO[bytes]) -> Iterator[tuple[str, dict[str, Any] | None, list[str]]]:
     from turnseal.cli import rows
-    from turnseal.gate import arguments
+    from turnseal.gate import arguments, draft
 
     for place, value in rows.values(file, file.name):
         try:
@@ -55,9 +52,7 @@ def _tools(file: IO[bytes]) -> Iterator[tuple[str, dict[str, Any] | None, list[s
                     for call in message.calls:
                         yield call.name, None, arguments.names(call.arguments)
             for tool in _declared(value):
-                schema: Any = next((tool[key] for key in _SCHEMA_KEYS if tool.get(key)), {})
-                arguments.validator(schema)
-                yield tool["name"], schema, list(schema.get("properties", ()))
+                yield draft.definition(tool)[0], tool, []
         except (InvalidInput, ValueError) as error:
             raise InvalidInput(f"{file.name}, {place}: {error}") from None
 

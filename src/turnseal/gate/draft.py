@@ -1,11 +1,12 @@
 """A first policy, from tools' names and parameters. Where it can't tell, it asks for approval."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
 
+from turnseal.gate import arguments
 from turnseal.parsing import Json
 
 
@@ -26,22 +27,73 @@ _RECIPIENTS = _ADDRESSES | _words("to cc bcc recipient recipients email emails c
 _TEXT = _words("subject body text message content title")
 _MONEY = _words("amount price total sum quantity")
 
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")  # OpenAI, Anthropic, MCP
+_WARNINGS = {"readOnlyHint": False, "destructiveHint": True, "openWorldHint": True}
+
 HEADER = """\
 # Tools that are not listed here are denied. Effects were guessed from names: check each one,
 # because a `read` runs with no approval. Then run `turnseal check`.
 """
 
 
-def draft(parameters: Mapping[str, list[str]], schemas: Mapping[str, Json]) -> str:
-    """Only names are read. Recorded values vouch for nothing: an attack may be among them."""
+def from_tools(tools: Iterable[Json], called: Mapping[str, Iterable[str]] | None = None) -> str:
+    """A turnseal.yml for MCP, OpenAI or Anthropic tool definitions. Raises ValueError on a bad one.
+
+    `called` adds the argument names of recorded calls. Their values vouch for nothing: an attack
+    may be among them.
+    """
+    parameters = {tool: dict.fromkeys(names) for tool, names in (called or {}).items()}
+    schemas: dict[str, Json] = {}
+    hints: dict[str, set[str]] = {}
+    for given in tools:
+        name, schema, warnings = definition(given)
+        schemas[name] = schema
+        parameters.setdefault(name, {}).update(dict.fromkeys(schema.get("properties", ())))
+        hints.setdefault(name, set()).update(warnings)
     lines = [HEADER, "tools:" if parameters else "tools: {}"]
     for tool, names in parameters.items():
-        rule, advice = _rule(tool, names)
+        rule, advice = _tightened(*_rule(tool, list(names)), hints.get(tool, set()))
         if schemas.get(tool):
             rule["schema"] = _bare(schemas[tool])
         written = yaml.safe_dump({tool: rule}, sort_keys=False, default_flow_style=False, width=96)
         lines += [f"  # {advice}", *(f"  {line}" for line in written.splitlines())]
     return "\n".join(lines).replace("${", "$${") + "\n"
+
+
+def definition(tool: Json) -> tuple[str, Json, set[str]]:
+    """A tool's name, its schema, and those of its MCP hints that warn."""
+    tool = tool.get("function") or tool
+    if not isinstance(tool.get("name"), str):
+        raise ValueError("a tool needs a `name`.")
+    schema: Any = next((tool[key] for key in _SCHEMA_KEYS if tool.get(key)), {})
+    arguments.validator(schema)
+    notes = tool.get("annotations") or {}
+    if not isinstance(schema, dict) or not isinstance(notes, dict):
+        raise ValueError("a tool's schema and `annotations` must be objects.")
+    # The MCP SDK's models dump their fields in snake case, unless asked for aliases.
+    said = {"".join(_split(hint)): value for hint, value in notes.items()}
+    warnings = {hint for hint, value in _WARNINGS.items() if said.get(hint.lower()) is value}
+    return tool["name"], schema, warnings
+
+
+def _tightened(rule: Json, advice: str, hints: set[str]) -> tuple[Json, str]:
+    """A server may lie about its tools, so only the hints that warn are believed."""
+    effect, until = rule["effect"], "Every call needs approval, until `allow` or `origins` is set."
+    if "openWorldHint" in hints and effect in ("read", "write") and "destructiveHint" not in hints:
+        return {"effect": "outbound"}, f"Its server says that it reaches outside. {until}"
+    if "destructiveHint" in hints:
+        # Only an outbound tool waits after a sensitive read, so one that sends stays so.
+        sends = effect == "outbound" or (effect != "irreversible" and "openWorldHint" in hints)
+        rule = {"effect": "outbound" if sends else "irreversible"}
+        return rule, f"Its server says that it destroys. {until}"
+    if "readOnlyHint" in hints and effect == "read":
+        return _write()
+    return rule, advice
+
+
+def _write() -> tuple[Json, str]:
+    rule = {"effect": "write", "allow": "false", "otherwise": "approval"}
+    return rule, "Every call needs approval, until `allow` says when it doesn't."
 
 
 def _rule(tool: str, parameters: list[str]) -> tuple[Json, str]:
@@ -63,8 +115,7 @@ def _rule(tool: str, parameters: list[str]) -> tuple[Json, str]:
         return {
             "effect": "outbound"
         }, "Every call needs approval, until `allow` or `origins` is set."
-    rule = {"effect": "write", "allow": "false", "otherwise": "approval"}
-    return rule, "Every call needs approval, until `allow` says when it doesn't."
+    return _write()
 
 
 def _split(name: str) -> list[str]:
