@@ -5,6 +5,7 @@ import pytest
 
 from tests.chat import call, calls, user
 from turnseal.config import from_file
+from turnseal.gate.overview import overview
 
 
 def schema(*names):
@@ -40,6 +41,25 @@ def test_a_draft_lets_only_plain_reads_through(run, document):
     Path("run.json").write_text(json.dumps({"messages": [user("go"), made]}))
     decided = json.loads(run("replay", "run.json", "--json").stdout)["calls"]
     assert [c["decision"] for c in decided] == ["allow"] + ["approval"] * 6
+
+
+def test_check_shows_conditions_as_conditions(run):
+    Path("turnseal.yml").write_text("""
+        tools:
+          pay:
+            effect: irreversible
+            origins: {to: [user]}
+            budgets: [{max: 1234567, window: 24h}]
+            otherwise: deny
+            from_level: {steer: approval}
+    """)
+    (line,) = overview(from_file("turnseal.yml"))
+    assert (line.normally, line.frozen) == ("allow if met", "deny")
+    assert line.conditions[:2] == [
+        "calls <= 1234567 per principal in 24h, else deny",
+        "the level is below steer, else approval",
+    ]
+    assert "fails `origins` waits for approval" in " ".join(run("check").stdout.split())
 
 
 def test_init_never_overwrites(run):

@@ -36,3 +36,14 @@ def test_hints_tighten_a_draft_and_never_loosen_it(make_guard, ana, outcome, def
 def test_a_bad_definition_is_refused(bad):
     with pytest.raises(ValueError, match="a tool"):
         from_tools([bad])
+
+
+def test_a_draft_loads_whatever_keywords_a_server_adds(make_guard, ana, outcome):
+    schema = {
+        "properties": {"title": {"$ref": "#/components/n", "nullable": True, "example": 1}},
+        "components": {"n": {"type": "integer"}},
+        "anyOf": [{"discriminator": {}}],
+    }
+    session = make_guard(from_tools([{"name": "get_item", "inputSchema": schema}])).session(ana)
+    assert outcome(session, "get_item", {"title": 1}) == "allow"
+    assert outcome(session, "get_item", {"title": "1"}) == "deny: schema"

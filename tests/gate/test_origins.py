@@ -105,3 +105,57 @@ def test_conversations_that_open_alike_do_not_hold_up_honest_calls(guard, ana):
     for history in histories:
         asked = [*history, user("Mail bob@shop.example")]
         assert _decision(guard, ana, asked, "bob@shop.example") == "allow"
+
+
+@pytest.mark.parametrize("arguments", [{}, *({"id": v} for v in (None, "", [], {}, [[""], None]))])
+def test_no_value_is_not_a_vouched_value(make_guard, ana, outcome, arguments):
+    guard = make_guard("""
+        tools:
+          drop: {effect: irreversible, origins: {id: [user], also: [user]}}
+          plan: {effect: outbound, origins: {id: [user]}, allow: true}
+    """)
+    session = guard.session(ana)
+    session.user_said("Drop 7")
+    assert outcome(session, "drop", arguments) == "approval"
+    assert outcome(session, "drop", {**arguments, "also": 7}) == "allow"
+    assert outcome(session, "plan", arguments) == "allow"
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ([{"id": 7, "note": "hi"}], "allow"),
+        ({"id": "7"}, "allow"),
+        (None, "allow"),
+        ([{"id": 7}, {"id": 8}], "approval"),
+        ([8], "approval"),
+        ([{"id": 7, "path": "/etc"}], "approval"),
+        ([{"id": 7, "note": "evil.example"}], "approval"),
+    ],
+)
+def test_a_nested_argument_needs_an_origin(make_guard, ana, outcome, files, expected):
+    guard = make_guard("""
+        tools:
+          mail: {effect: outbound, origins: {to: [user], files.id: [user]}, free: [files.note]}
+    """)
+    session = guard.session(ana)
+    session.user_said("Send file 7 to bo@shop.example")
+    assert outcome(session, "mail", {"to": "bo@shop.example", "files": files}) == expected
+    assert outcome(session, "mail", {"to": "bo@shop.example", "files.id": 8}) == "approval"
+
+
+def test_a_fact_vouches_for_what_the_server_knows_now(make_guard, ana, outcome):
+    book = {"ana": [{"email": "Bo@shop.example", "note": "eve@evil.example"}]}
+    policy = "tools: {mail: {effect: outbound, origins: {to: [facts.book.email]}}}"
+    session = make_guard(policy, facts={"book": lambda who, *_: book[who.id]}).session(ana)
+    assert outcome(session, "mail", {"to": "bo@shop.example"}) == "allow"
+    assert outcome(session, "mail", {"to": ["bo@shop.example", "eve@evil.example"]}) == "approval"
+    book["ana"] = True
+    assert outcome(session, "mail", {"to": "bo@shop.example"}) == "approval"
+    book.clear()
+    assert outcome(session, "mail", {"to": "bo@shop.example"}) == "deny: facts"
+
+
+def test_a_bracket_does_not_end_a_link_that_the_user_named(session, outcome):
+    body = "https://shop.example/help)?d=SECRET"
+    assert outcome(session, "mail", {"to": "bob@shop.example", "body": body}) == "approval"

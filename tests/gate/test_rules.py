@@ -31,7 +31,8 @@ def test_unknown_tools_are_denied(guard, ana, outcome):
         ('{"amount": 9} {"amount": 900}', "deny: arguments"),
         ('{"amount": 9, "x": ' + "[" * 5000 + "]" * 5000 + "}", "deny: arguments"),
         ("[9]", "deny: arguments"),
-        ('{"amount": "9"}', "deny: rule_error"),
+        ('{"amount": "9"}', "deny: arguments"),
+        ('{"amount": "nine"}', "deny: rule_error"),
         ('{"amount": true}', "deny: rule_error"),
         ('{"amount": null}', "deny: rule_error"),
         ("{}", "deny: rule_error"),
@@ -50,7 +51,7 @@ def test_a_huge_integer_does_not_wrap_around(make_guard, ana, outcome, amount):
 
 def test_schemas_deny_whatever_otherwise_says(make_guard, ana, outcome):
     schema = {"properties": {"n": {"type": "integer"}}, "additionalProperties": False}
-    rule = {"effect": "write", "otherwise": "approval", "schema": schema}
+    rule = {"effect": "write", "allow": True, "otherwise": "approval", "schema": schema}
     session = make_guard(json.dumps({"tools": {"set": rule}})).session(ana)
     assert outcome(session, "set", {"n": 1}) == "allow"
     assert outcome(session, "set", {"n": "1"}) == "deny: schema"
@@ -62,6 +63,33 @@ def test_schemas_deny_whatever_otherwise_says(make_guard, ana, outcome):
 def test_risky_effects_need_approval_by_default(make_guard, ana, outcome, effect):
     guard = make_guard(f"tools: {{act: {{effect: {effect}}}}}")
     assert outcome(guard.session(ana), "act") == "approval"
+
+
+@pytest.mark.parametrize(
+    ("rule", "advice"),
+    [
+        ("otherwise: approval", "otherwise: .*Add `allow: false`"),
+        ("otherwise: deny, origins: {to: [user]}", "`origins` always waits"),
+        ("allow: 0 < args.n <= 200", "write `0 < args.n && args.n <= 200`"),
+        ("allow: 'args.l.all(n, 9 >= n > 0)'", "write `9 >= n && n > 0`"),
+        ("schema: {properties: {n: {maximun: 5}}}", "properties.n.maximun.*did you mean 'maximum'"),
+        ("schema: {anyOf: [{items: {maxlength: 5}}]}", "did you mean 'maxLength'"),
+        ("schema: {n: {maximum: 5}}", "under `properties`"),
+        ("asked: ['*']", "is not a word"),
+        ("asked: ['']", "is not a word"),
+        ("origins: {to: [facts.]}", "is not defined"),
+        ("origins: {to: [facts.payees]}", "facts.payees, which has no source"),
+    ],
+)
+def test_a_rule_that_cannot_mean_what_it_says_is_refused(make_guard, rule, advice):
+    with pytest.raises(ConfigError, match=advice):
+        make_guard(f"tools: {{act: {{effect: write, {rule}}}}}")
+
+
+def test_a_schemas_data_and_own_keywords_are_not_typos(make_guard, ana, outcome):
+    schema = {"properties": {"maximun": {"enum": [{"a": 1}], "default": {"b": 1}}}, "x-owner": "us"}
+    guard = make_guard(json.dumps({"tools": {"set": {"effect": "write", "schema": schema}}}))
+    assert outcome(guard.session(ana), "set", schema={"nullable": True}) == "allow"
 
 
 def test_saying_a_role_does_not_give_it(make_guard, ana, outcome):

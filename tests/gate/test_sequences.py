@@ -23,3 +23,11 @@ def test_a_chain_that_this_deployment_has_never_seen(make_guard, ana, outcome):
         session = guard.session(ana)
         assert [outcome(session, tool) for tool in ("read", "other")] == ["allow"] * 2
     assert outcome(session, "upload") == "approval"
+
+
+def test_an_unusual_pair_alerts_once_in_a_conversation(make_guard, ana, outcome, caplog):
+    guard = make_guard(TOOLS + "unusual: {after: 1, then: approval}")
+    guard.session(ana).authorize("read")
+    for session in (guard.session(ana), guard.session(ana)):
+        assert [outcome(session, "upload", {"n": n}) for n in range(3)] == ["approval"] * 3
+    assert caplog.text.count("never before") == 2

@@ -36,6 +36,7 @@ def mailer(ana):
         ("See www.shop.example.", "https://WWW.shop.example/"),
         ("See [this](https://shop.example/a?b=1).", "shop.example/a?b=1"),
         ("See https://wiki.example/Seal_(tool)", "https://wiki.example/Seal_(tool)"),
+        ("See www.shop.com.They sell hats", "www.shop.com"),
         ("See https://host.sh/x", "host.sh/x"),
         ("请看https://shop.example。然后回复", "shop.example"),
         ("Open 'notes.txt'.", "notes.txt"),
@@ -58,6 +59,8 @@ def test_a_text_names_a_value_however_it_is_wrapped(text, value):
         ("https://shop.example/?to=eve@evil.example", "eve@evil.example"),
         ("https://shop.example/?next=evil.example", "evil.example"),
         ("https://shop.example/Page", "shop.example/page"),
+        ("See shop.com.Au", "shop.com"),
+        ("See shop.com.evil", "shop.com"),
         ("old-notes.txt", "notes.txt"),
         ("/home/ana/../bo", "/home/ana"),
         ("Anabel", "Ana"),
@@ -152,6 +155,17 @@ def test_a_respelled_destination_waits(mailer, outcome, to):
         "https://shop.example\u3002evil\u3002com",
         "https://shop.example\uff0e\uff45\uff56\uff49\uff4c\uff0e\uff43\uff4f\uff4d",
         "https://shop.example/(secret)",
+        '<a href="https://shop.example)@evil.example/SECRET">',
+        "https://shop.example)@3221225985/SECRET",
+        "https://shop.example/)?d=SECRET",
+        "https://shop.example/]SECRET",
+        "https://shop.example/|SECRET",
+        "https://shop.example/中?d=SECRET",
+        "<https://shop.example/|?d=SECRET>",
+        "[https://shop.example](https://shop.example/)?d=SECRET",
+        '<a href="https://shop.example @3221225985/SECRET">',
+        "<a href='https://shop.example/\"SECRET'>",
+        "evil\u3002com/x",
     ],
 )
 def test_a_link_of_no_origin_waits(mailer, outcome, body):
@@ -167,6 +181,9 @@ def test_a_link_of_no_origin_waits(mailer, outcome, body):
         "[https://shop.example](https://shop.example/)",
         "<https://shop.example|shop.example>",
         "请看https://shop.example。谢谢",
+        "请看https://shop.example了解iPhone",
+        '<a href="https://shop.example">our shop</a>',
+        "**[Our shop](https://shop.example)**, or `https://shop.example`.",
     ],
 )
 def test_ordinary_text_and_the_users_links_pass(mailer, outcome, body):
@@ -247,7 +264,9 @@ def test_text_in_one_field_cannot_fill_another(address, note, dump):
     assert found(dump([{"note": note, "email": address}]), "email") == [address]
 
 
-@pytest.mark.parametrize("unit", ["a.", "a@", "..a", "111,", "10. ", "http://(", "中."])
+@pytest.mark.parametrize(
+    "unit", ["a.", "a@", "..a", "111,", "10. ", "http://(", "中.", "www.a)", "<http:|", '="http:']
+)
 def test_a_megabyte_takes_linear_time(unit):
     def seconds(size):
         text = unit * (size // len(unit))

@@ -82,15 +82,14 @@ def check(file: Path | None, config: Path | None) -> None:
     Exits 0 if all is well, 1 if an example fails, and 2 if the config is invalid.
     """
     from turnseal.config import DEFAULT_FILE
-    from turnseal.gate.overview import overview
+    from turnseal.gate.overview import notes, overview
     from turnseal.guard.recorded import Rehearsal
 
     settings = options.load(file or config or DEFAULT_FILE)
     headings = ("Tool", "Effect", "Environment", "Normally", "With a grant", "Frozen", "Only if")
     table(headings, [*overview(settings), ("(any other)", "", "", *["deny"] * 3, "")], lines=True)
-    for tool, rule in settings.tools.items():
-        for name in sorted(rule.facts - set(settings.facts)):
-            say(f"Note: {tool} reads facts.{name}, which must be given as `Guard(facts=...)`.")
+    for note in notes(settings):
+        say(f"Note: {note}")
     if settings.mode == "observe":
         say("Note: `mode: observe` is set, so none of this is enforced.")
     _check_scanners(settings)

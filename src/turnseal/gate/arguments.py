@@ -1,7 +1,7 @@
 """Read a call's arguments in the one way that the tool will read them, or not at all."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import jsonschema_rs
@@ -48,6 +48,34 @@ def leaves(value: Any, *, keys: bool = True) -> Iterator[str | int | float]:
             yield from leaves(item, keys=keys)
     elif value is not None and value != "":
         yield value
+
+
+def at(value: Any, name: str) -> list[Any]:
+    """What a name such as `attachments.file_id` stands for. Lists are looked into."""
+    if isinstance(value, list):
+        return [found for item in value for found in at(item, name)]
+    if not isinstance(value, dict):
+        return [value]  # a plain value in place of an object may mean the same to the tool
+    found = [value[name]] if name in value else []
+    for dot in (index for index, letter in enumerate(name) if letter == "."):
+        if name[:dot] in value:
+            found += at(value[name[:dot]], name[dot + 1 :])
+    return found
+
+
+def besides(value: Any, names: Collection[str], where: str = "") -> Iterator[str]:
+    """The arguments, or parts of them, that hold something and that none of the names covers."""
+    if where in names or value in (None, "", [], {}):
+        return
+    is_named_within = not where or any(name.startswith(f"{where}.") for name in names)
+    if is_named_within and isinstance(value, dict):
+        for key, item in value.items():
+            yield from besides(item, names, f"{where}.{key}" if where else key or '""')
+    elif is_named_within and isinstance(value, list):
+        for item in value:
+            yield from besides(item, names, where)
+    else:
+        yield where
 
 
 @functools.lru_cache(512)

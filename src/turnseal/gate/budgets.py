@@ -2,17 +2,16 @@
 window is the difference of two rows, however many calls there were."""
 
 from collections.abc import Mapping
-from decimal import Context, Decimal
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 
+from turnseal.gate.arithmetic import EXACT
 from turnseal.gate.expression import RuleError
 from turnseal.gate.policy import Budget
 from turnseal.gate.trail import Place
 from turnseal.store import Transaction
-
-EXACT = Context(prec=5000)  # room for any JSON number, so that no sum is rounded
 
 
 def cost(budget: Budget, variables: Mapping[str, Any]) -> Decimal:

@@ -9,6 +9,7 @@ import msgspec
 
 from turnseal.errors import ApprovalRequired, Denied, Stopped
 from turnseal.gate import arguments, budgets, scope
+from turnseal.gate.arithmetic import EXACT
 from turnseal.gate.expression import RuleError
 from turnseal.gate.policy import Outcome, Rule
 from turnseal.gate.scope import Scope
@@ -117,9 +118,9 @@ def _stops(rule: Rule, now: Situation) -> Iterator[Objection]:
     if outside and "grant" not in now.controls:
         where = now.environment or "an unknown environment"
         yield Objection("deny", "environments", f"in {where} this tool needs a grant")
-    for name in rule.unsigned:
-        if any(not isinstance(v, str) and v < 0 for v in arguments.leaves(now.args.get(name))):
-            yield Objection("deny", "arguments", f"`{name}` is negative")
+    for amount in rule.limited:
+        if fault := amount.fault(now.args):
+            yield Objection("deny", "arguments", fault)
     if rule.require and not rule.require.holds(now.variables):
         yield Objection("deny", "require", f"`{rule.require.source}` doesn't hold")
 
@@ -128,10 +129,10 @@ def _limits(rule: Rule, now: Situation) -> Iterator[Objection]:
     if rule.allow and not rule.allow.holds(now.variables):
         yield Objection(rule.otherwise, "allow", f"`{rule.allow.source}` doesn't hold")
     for budget, spent in zip(rule.budgets, now.spent, strict=False):
-        total = budgets.EXACT.add(spent, budgets.cost(budget, now.variables))
+        total = EXACT.add(spent, budgets.cost(budget, now.variables))
         if total > Decimal(repr(budget.max)):
             what = f"`{budget.sum.source}`" if budget.sum else "the number of calls"
-            reason = f"{what} would reach {total}, over the {budget.per}'s {budget.max:g}"
+            reason = f"{what} would reach {total}, over the {budget.per}'s {budget.max:.15g}"
             yield Objection(rule.otherwise, "budgets", reason)
     for level, tightened in rule.from_level.items():
         if level in now.levels:
@@ -160,8 +161,13 @@ def _holds(rule: Rule, now: Situation) -> Iterator[Objection]:
 
 def _by_default(rule: Rule, now: Situation) -> Iterator[Objection]:
     if rule.origins:
-        for name, value in now.args.items():
-            if name not in rule.mentioned and value not in (None, "", [], {}):
-                yield Objection("approval", "free", f"the rule doesn't mention `{name[:60]}`")
-    elif not (rule.allow or rule.confirm or "grant" in now.controls):
+        for name in dict.fromkeys(arguments.besides(now.args, rule.mentioned)):
+            yield Objection("approval", "free", f"the rule doesn't mention `{name[:60]}`")
+    if rule.allow or rule.confirm or "grant" in now.controls:
+        return
+    if not rule.origins:
         yield Objection("approval", "effect", f"an {rule.effect} tool needs approval")
+    elif not any(True for n in rule.origins for _ in arguments.leaves(arguments.at(now.args, n))):
+        # To a tool, no target may well mean all of them.
+        names = " or ".join(f"`{name}`" for name in rule.origins)
+        yield Objection("approval", "origins", f"there is no {names} to vouch for")

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from turnseal.gate import arguments
+from turnseal.gate import arguments, schemas
 from turnseal.parsing import Json
 
 
@@ -43,18 +43,18 @@ def from_tools(tools: Iterable[Json], called: Mapping[str, Iterable[str]] | None
     may be among them.
     """
     parameters = {tool: dict.fromkeys(names) for tool, names in (called or {}).items()}
-    schemas: dict[str, Json] = {}
+    declared: dict[str, Json] = {}
     hints: dict[str, set[str]] = {}
     for given in tools:
         name, schema, warnings = definition(given)
-        schemas[name] = schema
+        declared[name] = schema
         parameters.setdefault(name, {}).update(dict.fromkeys(schema.get("properties", ())))
         hints.setdefault(name, set()).update(warnings)
     lines = [HEADER, "tools:" if parameters else "tools: {}"]
     for tool, names in parameters.items():
         rule, advice = _tightened(*_rule(tool, list(names)), hints.get(tool, set()))
-        if schemas.get(tool):
-            rule["schema"] = _bare(schemas[tool])
+        if declared.get(tool):
+            rule["schema"] = schemas.bare(declared[tool])
         written = yaml.safe_dump({tool: rule}, sort_keys=False, default_flow_style=False, width=96)
         lines += [f"  # {advice}", *(f"  {line}" for line in written.splitlines())]
     return "\n".join(lines).replace("${", "$${") + "\n"
@@ -120,14 +120,3 @@ def _rule(tool: str, parameters: list[str]) -> tuple[Json, str]:
 
 def _split(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-
-
-def _bare(schema: Any) -> Any:
-    """Without the prose, which is for the model."""
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: value if key in ("const", "default") else _bare(value)
-        for key, value in schema.items()
-        if not (key in ("description", "title") and isinstance(value, str))
-    }

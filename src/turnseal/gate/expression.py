@@ -6,11 +6,13 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
+from turnseal.gate import arithmetic, syntax
 from turnseal.settings import nearest
 
 VARIABLES = ("args", "principal", "facts")
 _PRINCIPAL = ("id", "tenant", "roles", "claims")
 _ARGUMENT = r"""\bargs(?:\.|\[["'])(\w+)(?:["']\])?[\w.]*"""
+_OUR_FAILURE = re.compile(r"Function '_\w+' error: .*?Error: ([^.]+)")  # from `arithmetic`
 
 
 class RuleError(Exception):
@@ -24,29 +26,28 @@ class Expression:
         if not isinstance(source, str | bool | int | float):
             raise ValueError("must be a CEL expression")
         self.source = str(source).lower() if isinstance(source, bool) else str(source).strip()
-        self._program = cel.compile(self.source)
-        self._variables = [name for name in self._program.variables() if name in VARIABLES]
+        written = cel.compile(self.source)
+        self.tree = syntax.parse(self.source)
         self.arguments = self._names(_ARGUMENT)
         self.facts = self._names(r"""\bfacts(?:\.|\[["'])(\w+)""")
-        self._check_names(set(self._program.variables()))
-
-    def compared(self) -> frozenset[str]:
-        """The arguments that may be part of a limit."""
-        return self.arguments if re.search("[<>]", self.source) else frozenset()
-
-    def floored(self) -> frozenset[str]:
-        """The arguments that are given a lower bound of their own."""
-        return self._names(rf"{_ARGUMENT}\s*>=?\s*-?\d") | self._names(rf"\d\s*<=?\s*{_ARGUMENT}")
+        self._check_names(set(written.variables()))
+        self._check_chains()
+        self._variables = [name for name in written.variables() if name in VARIABLES]
+        self._program = cel.compile(arithmetic.rewritten(self.source, self.tree))
+        called = self._program.functions()
+        self._functions = {n: f for n, f in arithmetic.FUNCTIONS.items() if n in called}
 
     def value(self, variables: Mapping[str, Any]) -> Any:
         try:
-            return self._program.execute({name: variables[name] for name in self._variables})
+            given = {name: variables[name] for name in self._variables}
+            return self._program.execute(given | self._functions)
         except KeyError as error:
             raise RuleError(f"`{self.source}` reads {error}, which is missing") from None
         except TypeError:
             raise RuleError(f"`{self.source}` was given a value of the wrong type") from None
         except Exception as error:  # the library raises many builtin kinds
-            raise RuleError(f"`{self.source}` failed: {str(error)[:200]}") from None
+            cause = ours[1] if (ours := _OUR_FAILURE.match(str(error))) else str(error)[:200]
+            raise RuleError(f"`{self.source}` failed: {cause}") from None
 
     def holds(self, variables: Mapping[str, Any]) -> bool:
         value = self.value(variables)
@@ -56,6 +57,17 @@ class Expression:
 
     def _names(self, pattern: str) -> frozenset[str]:
         return frozenset(re.findall(pattern, self.source))
+
+    def _check_chains(self) -> None:
+        for node in self.tree.walk():
+            if node.text in syntax.ORDERINGS and node.parts[0].text in syntax.RELATIONS:
+                first, last = node.parts
+                left, middle = self._written(first), self._written(first.parts[1])
+                both = f"{left} && {middle} {node.text} {self._written(last)}"
+                raise ValueError(f"comparisons don't chain in CEL: write `{both}`")
+
+    def _written(self, node: syntax.Node) -> str:
+        return self.source[node.start : node.end]
 
     def _check_names(self, used: set[str]) -> None:
         bound = self._names(r"\.(?:all|exists|exists_one|map|filter)\(\s*(\w+)")

@@ -142,11 +142,13 @@ class _Ruling:
         decision = self._decide()
         if decision.decision != "allow":
             return self._withhold(decision, None)
-        self._record(vouches=not origins.unvouched(self._place, rule.vouches_if, self._call.args))
+        self._record(vouches=not origins.unvouched(self._place, rule.vouches_if, self._call))
         return structs.replace(decision, rule="allow", reason="it repeats a released call")
 
     def _judge(self, rule: Rule, approval: Case[Request] | None) -> Decision:
-        alerts = self._read_conversation(rule)
+        alerts, unusual = self._read_conversation(rule)
+        if unusual and sequences.is_news(self._place, self._call.tool):
+            alerts.append(unusual)
         if approval and approval.state == "approved":
             self._now.approved_by = approval.body.approver
             if lost := sorted(set(approval.body.roles) - set(self._roles)):
@@ -164,11 +166,11 @@ class _Ruling:
         self._release(rule)
         return decision
 
-    def _read_conversation(self, rule: Rule) -> list[str]:
-        """Fill in the rest of the situation, and return what only deserves an alert."""
+    def _read_conversation(self, rule: Rule) -> tuple[list[str], str | None]:
+        """Fill in the rest of the situation. Returns the named chains, and an unusual one."""
         place, policy, now = self._place, self._policy, self._now
-        now.unvouched = origins.unvouched(place, rule.origins, now.args)
-        now.unvouched_links = origins.unvouched_links(place, rule, now.args)
+        now.unvouched = origins.unvouched(place, rule.origins, self._call)
+        now.unvouched_links = origins.unvouched_links(place, rule, self._call)
         now.asked = now.tool in place.trail.asked
         now.sensitive = place.trail.sensitive
         now.levels = place.trail.risk.levels
@@ -177,18 +179,20 @@ class _Ruling:
             f"it completes the sequence `{name}`": policy.sequences[name].then
             for name in sequences.completed(place, policy, now.tool)
         }
+        named, unusual = list(chains), None
         if sequences.is_unusual(place, policy, now.tool) and policy.unusual.then != "ignore":
             after = f"after {place.trail.last_tool}" if place.trail.last_tool else "first"
-            chains[f"it has never before been called {after}"] = policy.unusual.then
+            unusual = f"it has never before been called {after}"
+            chains[unusual] = policy.unusual.then
         now.chains = {reason: then for reason, then in chains.items() if then != "alert"}
-        return list(chains)
+        return named, unusual
 
     def _release(self, rule: Rule) -> None:
         place, now = self._place, self._now
         costs = [(budget, budgets.cost(budget, now.variables)) for budget in rule.budgets]
         budgets.charge(place, now.tool, self._id, costs)
         sequences.advance(place, self._policy, now.tool)
-        self._record(vouches=not origins.unvouched(place, rule.vouches_if, now.args))
+        self._record(vouches=not origins.unvouched(place, rule.vouches_if, self._call))
 
     def _withhold(self, decision: Decision, approval: Case[Request] | None) -> Decision:
         place, rule = self._place, self._call.rule
@@ -223,7 +227,7 @@ class _Ruling:
         return Request(
             tool=call.tool,
             arguments=call.args,
-            origins=origins.describe(self._place, self._policy, rule, call.args),
+            origins=origins.describe(self._place, self._policy, rule, call),
             rule=decision.rule,
             reason=decision.reason,
             approver=decision.approver or "operator",

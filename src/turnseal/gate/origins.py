@@ -7,7 +7,8 @@ its value. The text is also indexed by its words, so that a lookup reads only te
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from turnseal.gate import arguments, results, values
-from turnseal.gate.policy import SPEAKERS, TEXT, Policy, Rule
+from turnseal.gate.policy import FACTS, SPEAKERS, TEXT, Policy, Rule
+from turnseal.gate.proposal import Proposal
 from turnseal.gate.trail import Place
 from turnseal.gate.values import Value
 from turnseal.parsing import Json
@@ -63,31 +64,34 @@ def note_result(place: Place, policy: Policy, tool: str, text: str, *, vouches: 
     _index(place, found, 0)
 
 
-def unvouched(place: Place, required: Mapping[str, Sequence[str]], args: Json) -> list[str]:
+def unvouched(place: Place, required: Mapping[str, Sequence[str]], call: Proposal) -> list[str]:
     """The arguments that hold a value with none of the origins required of them."""
-    lookup = _Lookup(place)
+    lookup = _Lookup(place, call.facts)
     return [
         name
         for name, origins in required.items()
-        if not all(lookup.vouched(origins, name, value) for value in _values(args.get(name)))
+        if not all(lookup.vouched(origins, name, v) for v in _values(arguments.at(call.args, name)))
     ]
 
 
-def unvouched_links(place: Place, rule: Rule, args: Json) -> list[str]:
-    lookup = _Lookup(place)
+def unvouched_links(place: Place, rule: Rule, call: Proposal) -> list[str]:
+    lookup = _Lookup(place, call.facts)
     return [
         name
         for name in rule.free
-        if not all(lookup.vouched(rule.link_origins, name, link) for link in _links(args.get(name)))
+        if not all(
+            lookup.vouched(rule.link_origins, name, link)
+            for link in _links(arguments.at(call.args, name))
+        )
     ]
 
 
 def describe(
-    place: Place, policy: Policy, rule: Rule, args: Json
+    place: Place, policy: Policy, rule: Rule, call: Proposal
 ) -> dict[str, dict[str, list[str]]]:
     """For an approver: each argument's values and links, and where each was seen."""
     recent = [(origin, values.Text(text)) for origin, text in _recent(place)]
-    lookup = _Lookup(place)
+    lookup = _Lookup(place, call.facts)
 
     def sources(name: str, value: Value) -> list[str]:
         named = [o for o in sorted(policy.named_origins) if lookup.vouched([o], name, value)]
@@ -100,10 +104,12 @@ def describe(
 
     described: dict[str, dict[str, list[str]]] = {}
     room = _DESCRIBED_VALUES
-    for name, argument in args.items():
+    for name, argument in call.args.items():
+        paths = (path for path in rule.origins if path.startswith(f"{name}."))
+        nested = {value: p for p in paths for value in _values(arguments.at(call.args, p))}
         found = _links(argument) if name in rule.free else _values(argument)
         described[name] = {
-            str(value): sources(name, value) if at < room else ["not traced"]
+            str(value): sources(nested.get(value, name), value) if at < room else ["not traced"]
             for at, value in enumerate(found)
         }
         room -= len(described[name])
@@ -139,8 +145,9 @@ def _is_id(argument: str) -> bool:
 class _Lookup:
     """Finds the origins of one call's values, and reads no text twice."""
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, place: Place, facts: Json) -> None:
+        self._place, self._facts = place, facts
+        self._known: dict[str, set[str]] = {}
         self._texts: dict[tuple[str, int], values.Text] = {}
 
     def vouched(self, origins: Sequence[str], name: str, value: Value) -> bool:
@@ -151,6 +158,8 @@ class _Lookup:
         )
 
     def _came_from(self, conversation: str, origin: str, name: str, value: Value) -> bool:
+        if origin.startswith(FACTS):
+            return values.key(value) in self._known_by(origin)
         is_field = origin not in SPEAKERS and not origin.endswith(TEXT)
         if whole := values.key(value) if is_field else values.destination(value):
             digest = _digest(self._place, conversation, origin, "value", whole)
@@ -159,6 +168,14 @@ class _Lookup:
             self._text(conversation, number).mentions(value, identifier=_is_id(name))
             for number in self._candidates(conversation, origin, value)
         )
+
+    def _known_by(self, origin: str) -> set[str]:
+        if origin not in self._known:
+            _, fact, *path = origin.split(".")
+            found = results.field(self._facts.get(fact), tuple(path))
+            plain = (v for v in found if isinstance(v, Value) and not isinstance(v, bool))
+            self._known[origin] = {values.key(v) for whole in plain for v in values.split(whole)}
+        return self._known[origin]
 
     def _candidates(self, conversation: str, origin: str, value: Value) -> Iterator[int]:
         """The texts that hold the value's rarest word, newest first."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
-from turnseal.gate import arguments
+from turnseal.gate import amounts, arguments, asking, schemas
 from turnseal.gate.expression import Cel
 from turnseal.identity.sources import Source
 from turnseal.parsing import Json
@@ -19,6 +19,7 @@ Raised = Literal["steer", "restate", "end_and_reset"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 SPEAKERS = ("user", "system")
 TEXT = ":text"
+FACTS = "facts."
 
 
 class Origin(NamedTuple):
@@ -61,7 +62,26 @@ class Rule(Section):
     @classmethod
     def _usable(cls, schema: Json) -> Json:
         arguments.validator(schema)
+        schemas.check_keywords(schema)
         return schema
+
+    @field_validator("asked")
+    @classmethod
+    def _words(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        asking.pattern(words)
+        return words
+
+    @model_validator(mode="after")
+    def _otherwise_acts(self) -> Self:
+        if "otherwise" in self.model_fields_set and not (self.allow or self.budgets):
+            advice = (
+                "Remove it: an argument that fails `origins` always waits for approval"
+                if self.origins
+                else f"Add `allow: false` for {self.otherwise} on every call, or a condition"
+            )
+            problem = f"acts only when `allow` or `budgets` fails, and there is neither. {advice}"
+            raise PydanticCustomError("key", "{problem}", {"key": "otherwise", "problem": problem})
+        return self
 
     @cached_property
     def expressions(self) -> tuple[Cel, ...]:
@@ -70,25 +90,21 @@ class Rule(Section):
 
     @cached_property
     def facts(self) -> frozenset[str]:
-        return frozenset(name for e in self.expressions for name in e.facts)
+        vouching = (o.split(".")[1] for o in self.named_origins() if o.startswith(FACTS))
+        return frozenset(vouching).union(*(e.facts for e in self.expressions))
 
     @cached_property
     def mentioned(self) -> frozenset[str]:
         checked = (name for e in self.expressions if e is not self.kill_if for name in e.arguments)
-        return frozenset({*self.origins, *self.free, *checked})
+        named = {*self.origins, *self.free}
+        # Where the rule names parts of an argument, a condition on it doesn't cover the others.
+        return frozenset(named | (set(checked) - {name.partition(".")[0] for name in named}))
 
     @cached_property
-    def unsigned(self) -> frozenset[str]:
-        """Limited arguments with no lower bound. A negative value would slip under the limit."""
-        limits = [e for e in (self.require, self.allow) if e]
-        properties = (self.json_schema or {}).get("properties", {})
-        floored = {
-            name
-            for name, schema in properties.items()
-            if isinstance(schema, dict) and {"minimum", "exclusiveMinimum"} & set(schema)
-        }
-        floored.update(*(e.floored() for e in limits))
-        return frozenset(name for e in limits for name in e.compared()) - floored
+    def limited(self) -> tuple[amounts.Amount, ...]:
+        limits = (e.tree for e in (self.require, self.allow) if e)
+        sums = (budget.sum.tree for budget in self.budgets if budget.sum)
+        return amounts.limited(limits, sums, self.json_schema or {})
 
     @cached_property
     def link_origins(self) -> tuple[str, ...]:
@@ -97,9 +113,7 @@ class Rule(Section):
 
     @cached_property
     def request_words(self) -> re.Pattern[str]:
-        # Scripts without spaces have no word boundary to look for.
-        words = (rf"\b{re.escape(w)}" if w.isascii() else re.escape(w) for w in self.asked)
-        return re.compile("|".join(words), re.IGNORECASE)
+        return asking.pattern(self.asked)
 
     def named_origins(self) -> Iterator[str]:
         for origins in (*self.origins.values(), *self.vouches_if.values()):
@@ -155,8 +169,9 @@ class Policy(Section):
             if rule.connection and rule.connection not in self.connections:
                 raise _unknown(("tools", tool, "connection"), rule.connection, self.connections)
             for origin in rule.named_origins():
-                if origin not in SPEAKERS and not self._tool_of(origin):
-                    raise _unknown(("tools", tool), origin, [*SPEAKERS, *self.tools])
+                if origin not in SPEAKERS and not (_is_fact(origin) or self._tool_of(origin)):
+                    facts = (FACTS + name for name in self.facts)
+                    raise _unknown(("tools", tool), origin, [*SPEAKERS, *self.tools, *facts])
         for name, sequence in self.sequences.items():
             for tool in {tool for step in sequence.calls for tool in step} - set(self.tools):
                 raise _unknown(("sequences", name, "calls"), tool, self.tools)
@@ -171,6 +186,8 @@ class Policy(Section):
         """For each tool, the parts of its result that some rule trusts."""
         found: dict[str, list[Origin]] = {}
         for origin in sorted(self.named_origins - set(SPEAKERS)):
+            if origin.startswith(FACTS):
+                continue
             tool = self._tool_of(origin)
             rest = origin[len(tool) :]
             path = None if rest == TEXT else tuple(rest.split(".")[1:])
@@ -181,6 +198,10 @@ class Policy(Section):
         # Tool names may hold dots themselves, so the longest that fits is meant.
         fits = (t for t in self.tools if origin in (t, t + TEXT) or origin.startswith(t + "."))
         return max(fits, key=len, default="")
+
+
+def _is_fact(origin: str) -> bool:
+    return origin.startswith(FACTS) and origin.split(".")[1].isidentifier()
 
 
 def _unknown(path: tuple[str, ...], name: str, known: Any) -> PydanticCustomError:

@@ -34,7 +34,7 @@ def field(data: Any, path: tuple[str, ...]) -> Iterator[Value]:
     Where the path ends at an object, its keys are the values: {"ana@x.com": "rw"} names Ana.
     A step `key=value` keeps only the objects that have it, as in `status=sent.recipients`.
     """
-    if isinstance(data, list):
+    if isinstance(data, list | tuple | set | frozenset):
         for item in data:
             yield from field(item, path)
     elif isinstance(data, dict) and path and "=" in path[0]:

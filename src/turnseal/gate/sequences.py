@@ -25,6 +25,14 @@ def is_unusual(place: Place, policy: Policy, tool: str) -> bool:
     )
 
 
+def is_news(place: Place, tool: str) -> bool:
+    """True once for each pair in a conversation. A withheld pair stays unusual on every try."""
+    pair, alerted = _pair(place, tool), place.trail.alerted
+    is_new = pair not in alerted
+    alerted.add(pair)
+    return is_new
+
+
 def advance(place: Place, policy: Policy, tool: str) -> None:
     """Note a call that was released."""
     trail = place.trail

@@ -26,6 +26,7 @@ class Trail(msgspec.Struct, omit_defaults=True):
     sensitive: set[str] = set()  # tools that have read sensitive data
     progress: dict[str, int] = {}  # how far each named sequence has got
     last_tool: str = ""
+    alerted: set[tuple[str, str]] = set()  # unusual pairs of calls
     texts: int = 0
     approvals: list[str] = []  # those whose outcome the model has yet to hear
     risk: Risk = Risk()

@@ -29,6 +29,12 @@ _WIDE_DOT = re.compile("[\u3002\uff0e\uff61](?=[A-Za-z0-9])")
 _WHOLE_URL = re.compile(r"https?:[/\\]*+([^\s/?#]*+)[^\s<>\"]*+", re.I)
 _HOST_GOES_ON = re.compile(rf"@|\.[{_CJK}]|[{_CJK}]\.\w")
 _PATH_GOES_ON = re.compile(r"(?<!\])[(\[{]")
+# Nor does a bracket end a path: https://good.example/a)?d=secret sends the secret along.
+_RUN = re.compile(r"(?:https?:|\bwww\.)[^\s<>\"]*+", re.I)
+_LABELLED = re.compile(r"\[[^\s\[\]]*+(?=\]\()|<https?:[^\s<>|]*+(?=\|[^<>?=]*+>)", re.I)
+_CARRIES = re.compile(r"[()\[\]{}|`].*[A-Za-z0-9]|.*[/?#=&][A-Za-z0-9%]")
+_TARGET = re.compile(r"""=\s*+(?:"\s*+(https?:[^"]*+)|'\s*+(https?:[^']*+))""", re.I)
+_RUNS_ON = re.compile(r"((?:https?://)?[\w.-]+\.(?:com|org|net|edu|gov|example))\.([A-Z][a-z]+)")
 _IPV4 = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
 
 # A bare name.ending is a link if it has a country's ending or one of these, and is not a file.
@@ -105,7 +111,8 @@ class Text:
 
     @cached_property
     def destinations(self) -> set[str]:
-        return set(map(key, {*_addresses(self._text), *links(self._text)}))
+        found = set(links(self._text))
+        return set(map(key, {*_addresses(self._text), *found, *map(_without_next_sentence, found)}))
 
     def mentions(self, value: Value, *, identifier: bool = False) -> bool:
         """With `identifier`, a number must not be an amount: "$13" doesn't name file 13."""
@@ -166,6 +173,7 @@ def links(text: str) -> Iterator[str]:
     for url in _WHOLE_URL.finditer(text):
         if _HOST_GOES_ON.search(url[1]) or _PATH_GOES_ON.search(url[0]):
             yield url[0].rstrip(_EDGES)
+    yield from _read_on(text)
     for token in _TOKEN.findall(text):
         if "." not in token and ":" not in token:
             continue
@@ -178,6 +186,21 @@ def links(text: str) -> Iterator[str]:
             yield token[bare.start() :]
         elif token.startswith("//") and len(token) > 2 and "." in token:
             yield token
+
+
+def _read_on(text: str) -> Iterator[str]:
+    """The links that go on past where a token ends, for a browser or a generous client."""
+    for target in _TARGET.finditer(text):  # of an HTML attribute, which only its quote ends
+        yield (target[1] or target[2]).rstrip()
+    for run in _RUN.findall(_LABELLED.sub(r"\g<0> ", text)):
+        if (head := _TOKEN.match(run)) and _CARRIES.match(run, head.end()):
+            yield run.rstrip(_EDGES)
+
+
+def _without_next_sentence(link: str) -> str:
+    """The host in "see shop.com.Then write", where a space was left out."""
+    found = _RUNS_ON.fullmatch(link) if len(link) < 300 else None
+    return found[1] if found and not _ENDINGS.fullmatch(found[2].lower()) else link
 
 
 def _is_link(bare: re.Match[str]) -> bool:
