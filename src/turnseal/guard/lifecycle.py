@@ -49,6 +49,8 @@ def erase(core: Core, principal: Principal, *, by: str) -> None:
         ids = [(id,) for id in _conversations(tx, owner)]
         for table in _BY_CONVERSATION:
             tx.many(f"DELETE FROM {table} WHERE conversation = ?", ids)
+        own = "SELECT id FROM memories WHERE principal = ?"
+        tx.run(f"DELETE FROM memory_words WHERE record IN ({own})", owner.principal)
         for table in (*_BY_PRINCIPAL, "holds"):
             tx.run(f"DELETE FROM {table} WHERE principal = ?", owner.principal)
         tx.run(

@@ -12,7 +12,16 @@ from turnseal.gate import arguments as tool_arguments
 from turnseal.gate import origins
 from turnseal.guard.core import Core
 from turnseal.identity import Principal, roles
-from turnseal.memory import Record, incidents, lineage, proposals, recall, records, summaries
+from turnseal.memory import (
+    Record,
+    incidents,
+    lineage,
+    proposals,
+    recall,
+    records,
+    search,
+    summaries,
+)
 from turnseal.memory.records import Origin
 from turnseal.memory.settings import Classification
 from turnseal.memory.writing import Provenance, Writer, check_scope, check_text
@@ -84,7 +93,11 @@ class Memory:
         """The most relevant first, and then the newest. Name the conversation that they are for,
         so that a quarantine can follow them into whatever its model writes."""
         with self._reading() as (tx, owner):
-            found = records.in_scope(tx, owner, self.purpose, self.classification)
+            scope = tx, owner, self.purpose, self.classification
+            if tokens is None:
+                found = records.in_scope(*scope)
+            else:
+                found = search.candidates(*scope, query, tokens)
         found = recall.ranked(found, query) if query else found
         if tokens is not None:
             found = recall.within(found, tokens, lambda record: record.text)

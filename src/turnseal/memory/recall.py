@@ -35,7 +35,7 @@ def tokens(text: str) -> int:
 
 def ranked(records: Sequence[Record], query: str) -> list[Record]:
     """By BM25 over the words. Ties keep their order."""
-    wanted, texts = _terms(query).keys(), [_terms(record.text) for record in records]
+    wanted, texts = terms(query).keys(), [terms(record.text) for record in records]
     having = Counter(term for text in texts for term in text if term in wanted)
     average = sum(text.total() for text in texts) / max(len(texts), 1) or 1
 
@@ -93,5 +93,5 @@ def _weight(term: str) -> float:
     return (min(len(term.encode()), _STEM) / _STEM) ** 2
 
 
-def _terms(text: str) -> Counter[str]:
+def terms(text: str) -> Counter[str]:
     return Counter(word[:_STEM].removesuffix("s") or word for word in _WORD.findall(text.lower()))

@@ -12,7 +12,9 @@ Kind = Literal["preference", "claim", "attribute", "summary"]
 Origin = Literal["user", "document", "model", "import", "source"]
 Trust = Literal["untrusted", "user", "verified"]
 TRUST: tuple[Trust, ...] = ("untrusted", "user", "verified")
-USABLE = "live = 1 AND held = 0 AND expires_at > ?"
+# The plus keeps SQLite off the index by expiry, in which it would walk all of a user's records.
+UNEXPIRED = "+expires_at > ?"
+USABLE = f"live = 1 AND held = 0 AND {UNEXPIRED}"
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -41,7 +43,8 @@ class Record(Struct, frozen=True, kw_only=True):
 def insert(tx: Transaction, owner: Owner, record: Record, slot: bytes) -> None:
     tx.run(
         "INSERT INTO memories (id, tenant, principal, purpose, kind, classification, slot, live,"
-        " held, created_at, expires_at, body) VALUES (?, ?, ?, ?, ?, ?, ?, 1, 0, ?, ?, ?)",
+        " held, indexed, created_at, expires_at, body)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, 1, 0, 0, ?, ?, ?)",
         *(record.id, owner.tenant, owner.principal, record.purpose, record.kind),
         *(CLASSIFICATIONS.index(record.classification), slot, record.created_at),
         *(record.expires_at, owner.encrypt(record)),
@@ -108,6 +111,7 @@ def next_expiry(tx: Transaction, owner: Owner) -> float:
 def delete(tx: Transaction, ids: Sequence[str]) -> None:
     rows = [(id,) for id in ids]
     tx.many("DELETE FROM memories WHERE id = ?", rows)
+    tx.many("DELETE FROM memory_words WHERE record = ?", rows)
     # The edges of a record that has descendants stay, so that a quarantine still reaches those.
     tx.many(
         "DELETE FROM lineage WHERE child = ? AND NOT EXISTS"

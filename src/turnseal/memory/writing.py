@@ -10,14 +10,14 @@ import msgspec
 
 from turnseal import audit, limits
 from turnseal.errors import Denied, InvalidInput, NotFound, TooLarge
-from turnseal.memory import incidents, lineage, preferences, records
+from turnseal.memory import incidents, lineage, preferences, records, search
 from turnseal.memory.records import Kind, Origin, Record, Trust
 from turnseal.memory.settings import CLASSIFICATIONS, NAME, Classification, MemorySettings
 from turnseal.settings import nearest
 from turnseal.store import Owner, Transaction, new_id
 
 _TRUST: dict[Origin, Trust] = {"user": "user", "source": "verified"}
-_IN_SLOT = "slot = ? AND live = 1 AND expires_at > ?"
+_IN_SLOT = f"slot = ? AND live = 1 AND {records.UNEXPIRED}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +129,7 @@ class Writer:
             **defaults | fields,
         )
         records.insert(tx, owner, record, slot)
+        search.index_older(tx, owner, self.purpose)
         lineage.link(tx, owner, record.id, record.sources, restates=True)
         lineage.link(tx, owner, record.id, parents)
         audit.record(tx, owner, "memory", record.id, wrote=kind, by=p.writer, origin=p.origin)

@@ -107,7 +107,8 @@ def _history() -> None:
     _index("turns", "reply", "created_at")
     _table("derived", ["principal", "digest"], digest=Bytes, used_at=Real)
     _index("derived", "used_at")
-    _table("accounts", ["principal"], score=Real, at=Real)
+    _table("accounts", ["principal"], score=Real, claimed=Int, conversation=Text, at=Real)
+    _table("quotas", ["tenant", "name"], name=Text, period=Int, used=Int)
 
 
 def _gate() -> None:
@@ -168,14 +169,17 @@ def _memory() -> None:
         slot=Bytes,
         live=Int,
         held=Int,
+        indexed=Int,
         created_at=Real,
         expires_at=Real,
         body=Bytes,
     )
-    _index("memories", "principal", "purpose", "live", "held")
+    _index("memories", "principal", "purpose", "live", "held", "indexed", "created_at", "kind")
     _index("memories", "slot", "principal", "live")
     _index("memories", "expires_at")
     op.create_index("memories_by_next_expiry", "memories", ["principal", "expires_at"])
+    _table("memory_words", ["word", "record"], word=Bytes, record=Text)
+    _index("memory_words", "record")
     _table("memory_marks", ["principal", "name"], name=Text, value=Int)
     _table("lineage", ["parent", "child"], parent=Text, child=Text, restates=Int)
     _index("lineage", "child")
