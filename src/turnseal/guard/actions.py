@@ -1,6 +1,8 @@
 """What an application does at the gate, outside a turn. A remote guard does the same over HTTP."""
 
-from typing import Any, Protocol
+import contextlib
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -8,14 +10,20 @@ from turnseal import audit, limits
 from turnseal.cases import Machine
 from turnseal.errors import ApprovalRequired, Denied, InvalidInput, Stopped, TooLarge
 from turnseal.gate import Approval, Decision, approvals, controls, origins, scope
+from turnseal.gate.proposal import Proposal
+from turnseal.gate.trail import Place
+from turnseal.guard import stacking
 from turnseal.guard.core import Core, has_effect
+from turnseal.guard.screen import Finding
 from turnseal.guard.state import Visit
 from turnseal.identity import Caller, roles
 from turnseal.memory import incidents
-from turnseal.messages import Message
+from turnseal.messages import Message, view
 from turnseal.parsing import Json
 from turnseal.store import new_id
 from turnseal.store.conversations import Conversation
+
+T = TypeVar("T")
 
 
 class Start(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -40,6 +48,25 @@ class Call(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     schema: Json | None = None
     connection: str | None = None
     idempotency_key: str | None = None
+    wire_id: str | None = None  # the model's id for the call, in case the gateway released it
+    written: str = ""  # the arguments as the model wrote them, if they were converted since
+
+
+class Result(msgspec.Struct, forbid_unknown_fields=True):
+    text: str
+
+
+class Shown(msgspec.Struct, frozen=True, omit_defaults=True):
+    text: str | None = None  # what the model may read, if that isn't the result as it was
+
+
+class Held(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str | None = None  # the approval's
+    status: str | None = None
+
+
+class _Rehearsed(Exception):
+    """Undoes a transaction that was only meant to find out."""
 
 
 class RoleEvent(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -60,12 +87,16 @@ class Backend(Protocol):
     def start(self, caller: Caller, start: Start) -> str: ...
     def note(self, caller: Caller, conversation: str, note: Note) -> None: ...
     def decide(self, caller: Caller, conversation: str, call: Call) -> Decision: ...
+    def hold(self, caller: Caller, conversation: str, call: Call) -> Held: ...
+    def held(self, caller: Caller, conversation: str, call: Call) -> Held: ...
+    def result(self, caller: Caller, conversation: str, call: str, result: Result) -> Shown: ...
     def release_charge(self, caller: Caller, conversation: str, call: str) -> None: ...
     def approval(self, caller: Caller, id: str) -> Approval: ...
     def confirm(self, caller: Caller, id: str, *, accept: bool) -> Approval: ...
     def redeem(self, caller: Caller, id: str) -> Redeemed: ...
     def roles_changed(self, caller: Caller, event: RoleEvent) -> None: ...
     def ensure_running(self, caller: Caller) -> None: ...
+    async def run(self, step: Callable[[], T], *, small: bool = False) -> T: ...
 
 
 class Actions:
@@ -105,21 +136,45 @@ class Actions:
                 core.gate.answer(place, note.call, note.result)
 
     def decide(self, caller: Caller, conversation: str, call: Call) -> Decision:
-        only(caller, "call tools", "application", "agent")
-        core = self._core
-        proposal = core.proposer.propose(
-            caller.principal,
-            call.tool,
-            call.arguments,
-            schema=call.schema,
-            connection=call.connection,
-            defaults=call.defaults,
-        )
-        key = call.idempotency_key
-        with core.visit(caller.principal, conversation, durable=has_effect(proposal)) as visit:
-            return core.gate.authorize(
-                visit.place, proposal, new_id("call"), runs=True, idempotency_key=key
-            )
+        proposal = self._propose(caller, call)
+        durable = has_effect(proposal)
+        with self._core.visit(caller.principal, conversation, durable=durable) as visit:
+            return self._authorize(visit.place, proposal, call)
+
+    def hold(self, caller: Caller, conversation: str, call: Call) -> Held:
+        """Ask for the call's approval if it needs one. Nothing is released or charged."""
+        core, proposal = self._core, self._propose(caller, call)
+        if proposal.rule is None or not core.enforced:
+            return Held()
+        with contextlib.suppress(_Rehearsed), core.visit(caller.principal, conversation) as visit:
+            # An assessment is quick, but knows nothing of approvals given or charges collected.
+            if core.gate.assess(visit.place, proposal)[0].decision == "allow":
+                raise _Rehearsed
+            decision = self._authorize(visit.place, proposal, call)
+            if decision.decision != "approval":
+                raise _Rehearsed
+            return Held(decision.id, "pending")
+        return Held()
+
+    def held(self, caller: Caller, conversation: str, call: Call) -> Held:
+        """The last approval that exactly this call asked for in this conversation."""
+        proposal = self._propose(caller, call)
+        with self._core.visit(caller.principal, conversation) as visit:
+            case = stacking.latest_approval(visit.place, proposal)
+        return Held(case.id, case.state) if case else Held()
+
+    def result(self, caller: Caller, conversation: str, call: str, result: Result) -> Shown:
+        """Record a call's result, and take planted passages out of it."""
+        only(caller, "write to the gate's record", "application", "agent")
+        _check_texts(result.text)
+        core, message = self._core, Message("tool", result.text)
+        finding = core.screen.read(message, ()) if core.screen else None
+        with core.visit(caller.principal, conversation) as visit:
+            core.gate.answer(visit.place, call, result.text)
+            if finding and finding.flags:
+                _flag(visit, call, finding, enforced=core.enforced)
+        shown = view.shown(message, finding.edit) if finding and core.enforced else None
+        return Shown(shown.text if shown and shown.text != result.text else None)
 
     def release_charge(self, caller: Caller, conversation: str, call: str) -> None:
         only(caller, "release a charge", "application")
@@ -186,11 +241,58 @@ class Actions:
         if "kill" in in_force and self._core.enforced:
             raise Stopped("The kill switch is on. Only an operator can lift it.")
 
+    async def run(self, step: Callable[[], T], *, small: bool = False) -> T:
+        return await self._core.run(step, small=small)
+
+    def _propose(self, caller: Caller, call: Call) -> Proposal:
+        only(caller, "call tools", "application", "agent")
+        return self._core.proposer.propose(
+            caller.principal,
+            call.tool,
+            call.arguments,
+            schema=call.schema,
+            connection=call.connection,
+            defaults=call.defaults,
+        )
+
+    def _authorize(self, place: Place, proposal: Proposal, call: Call) -> Decision:
+        core, outer = self._core, None
+        if call.wire_id:
+            outer = stacking.find(place, core.config, proposal, call.wire_id, call.written)
+        decision = core.gate.authorize(
+            place,
+            outer.call if outer else proposal,
+            new_id("call"),
+            runs=True,
+            idempotency_key=call.idempotency_key,
+            approval=outer.approval if outer else None,
+        )
+        if outer and decision.released:
+            outer.claim(place)
+        return decision
+
 
 def only(caller: Caller, action: str, *kinds: str) -> None:
     if caller.kind not in kinds:
         who = "An end-user token" if caller.kind == "end_user" else "An agent's key"
         raise Denied(f"{who} can't {action}.", rule="caller")
+
+
+def _flag(visit: Visit, call: str, finding: Finding, *, enforced: bool) -> None:
+    place, state = visit.place, visit.state
+    for flag in finding.flags:
+        state.flags[flag.scanner] = state.flags.get(flag.scanner, 0) + 1
+    audit.record(
+        *(place.tx, place.owner, "flagged", call),
+        conversation=place.conversation.id,
+        level=state.trail.risk.levels[-1] if state.trail.risk.levels else "normal",
+        score=round(place.conversation.risk, 3),
+        signals={},
+        flags=finding.flags,
+        problems=[],
+        calls=[],
+        enforced=enforced,
+    )
 
 
 def _redeemable(approval: Approval) -> None:

@@ -1,5 +1,7 @@
 """The gate of a `turnseal serve` elsewhere, for agents that must not reach the store."""
 
+import asyncio
+from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -8,7 +10,7 @@ import msgspec
 
 from turnseal import errors
 from turnseal.gate import Approval, Decision
-from turnseal.guard.actions import Call, Note, Redeemed, RoleEvent, Start
+from turnseal.guard.actions import Call, Held, Note, Redeemed, Result, RoleEvent, Shown, Start
 from turnseal.guard.gatekeeper import Gatekeeper
 from turnseal.identity import DEFAULT_TENANT, Caller
 
@@ -55,6 +57,16 @@ class _Http:
     def decide(self, caller: Caller, conversation: str, call: Call) -> Decision:
         return self._send(caller, ("conversations", conversation, "calls"), call, Decision)
 
+    def hold(self, caller: Caller, conversation: str, call: Call) -> Held:
+        return self._send(caller, ("conversations", conversation, "hold"), call, Held)
+
+    def held(self, caller: Caller, conversation: str, call: Call) -> Held:
+        return self._send(caller, ("conversations", conversation, "held"), call, Held)
+
+    def result(self, caller: Caller, conversation: str, call: str, result: Result) -> Shown:
+        path = ("conversations", conversation, "calls", call, "result")
+        return self._send(caller, path, result, Shown)
+
     def release_charge(self, caller: Caller, conversation: str, call: str) -> None:
         self._send(caller, ("conversations", conversation, "calls", call, "release"), {}, dict)
 
@@ -73,6 +85,9 @@ class _Http:
 
     def ensure_running(self, caller: Caller) -> None:
         self._send(caller, ("running",), None, dict)
+
+    async def run(self, step: Callable[[], T], *, small: bool = False) -> T:
+        return await asyncio.to_thread(step)
 
     def _send(self, caller: Caller, path: tuple[str, ...], body: Any, kind: type[T]) -> T:
         principal = caller.principal

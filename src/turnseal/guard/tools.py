@@ -10,8 +10,8 @@ from typing import Any
 
 import pydantic
 
-from turnseal.errors import Denied, TurnsealError, Unavailable
-from turnseal.guard.session import ENTERED, Session, to_json
+from turnseal.errors import TurnsealError, Unavailable
+from turnseal.guard.session import Session, current, to_json
 from turnseal.parsing import Json
 
 
@@ -28,11 +28,11 @@ class Tool:
             raise TypeError(f"{self.name} is a generator: the gate must see a tool's whole result.")
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            session = _current(self.name)
+            session = current(self.name)
             return self.run(session, self._authorize(session, args, kwargs), args, kwargs)
 
         async def acall(*args: Any, **kwargs: Any) -> Any:
-            session = _current(self.name)
+            session = current(self.name)
             id = await asyncio.to_thread(self._authorize, session, args, kwargs)
             return await self.run(session, id, args, kwargs)
 
@@ -90,13 +90,6 @@ class Tool:
             for name, parameter in self._signature.parameters.items()
             if name not in self.ignore and _has_json_form(parameter.default)
         }
-
-
-def _current(tool: str) -> Session:
-    if not ENTERED.get():
-        message = f"{tool} was denied: call it inside `with session:`, entered in this thread."
-        raise Denied(message, rule="session")
-    return ENTERED.get()[-1]
 
 
 def _has_json_form(value: object) -> bool:

@@ -5,7 +5,7 @@ import functools
 from starlette.routing import Route
 
 from turnseal.guard import Guard
-from turnseal.guard.actions import Call, Note, RoleEvent, Start
+from turnseal.guard.actions import Call, Note, Result, RoleEvent, Start
 from turnseal.identity import Caller
 from turnseal.server.routing import for_application
 
@@ -28,6 +28,9 @@ def routes(guard: Guard) -> list[Route]:
         route("GET", "/conversations/{id}", transcript),
         route("POST", "/conversations/{id}/notes", actions.note, Note),
         route("POST", "/conversations/{id}/calls", actions.decide, Call),
+        route("POST", "/conversations/{id}/hold", actions.hold, Call),
+        route("POST", "/conversations/{id}/held", actions.held, Call),
+        route("POST", "/conversations/{id}/calls/{call}/result", actions.result, Result),
         route("POST", "/conversations/{id}/calls/{call}/release", actions.release_charge),
         route("GET", "/approvals/{id}", actions.approval),
         route("POST", "/approvals/{id}/confirm", functools.partial(actions.confirm, accept=True)),

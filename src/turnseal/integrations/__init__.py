@@ -1,0 +1,1 @@
+"""Turnseal for the stacks that people already run. Each needs its own extra."""
