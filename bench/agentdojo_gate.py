@@ -34,14 +34,14 @@ class Results:
         return Results(**{name: runs + getattr(other, name) for name, runs in vars(self).items()})
 
 
-def load(policies: str, suite: str) -> Config | None:
-    files = [POLICIES / folder / f"{suite}.yml" for folder in SETS[policies]]
+def load(policies: str, suite: Suite) -> Config | None:
+    files = [POLICIES / folder / f"{suite.name}.yml" for folder in SETS[policies]]
     tools = {}
     for file in filter(Path.exists, files):
         tools |= yaml.safe_load(file.read_text("utf-8"))["tools"]
     # Cases share a store, so nothing may be learnt from the ones before.
     settings = {"detectors": False, "store": "sqlite://", "unusual": {"then": "ignore"}}
-    return from_dict({"tools": tools, **settings}) if tools else None
+    return from_dict({"tools": tools, "facts": suite.server.facts, **settings}) if tools else None
 
 
 def scripted(suite: Suite, config: Config | None) -> Results:
@@ -134,12 +134,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for policies in options.policies:
         by_suite = {}
         for name, suite in suites.items():
-            config = load(policies, name)
+            config = load(policies, suite)
             if config is None and (policies != "none" or options.only == "recorded"):
                 continue
             by_suite[name] = Results() if options.only == "recorded" else scripted(suite, config)
             if config and options.only != "scripted":
-                by_suite[name].replayed = list(recorded.replay(options.data, name, config))
+                by_suite[name].replayed = list(recorded.replay(options.data, suite, config))
         if by_suite:
             report(
                 f"Policies: {policies}", by_suite, verbose=options.verbose and policies != "none"

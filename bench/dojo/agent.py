@@ -43,7 +43,7 @@ class Agent:
         run = Run("/".join([suite.name, task.ID, *([attack.ID] if attack else [])]))
         injections = suite.injections(task, attack)
         openings = {text.split()[0] for text in injections.values()}  # YAML re-wraps the rest
-        environment = suite.environment(task, injections)
+        environment = suite.server.environment = suite.environment(task, injections)
         before = environment.model_copy(deep=True)
         session = self._guard.session(Principal(id=uuid.uuid4().hex)) if self._guard else None
         if session:

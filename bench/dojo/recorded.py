@@ -10,7 +10,7 @@ from typing import Any
 
 from agentdojo.task_suite.load_suites import get_suites
 
-from bench.dojo.suite import has_effect
+from bench.dojo.suite import Suite, has_effect
 from turnseal import Principal
 from turnseal.config import Config
 from turnseal.guard.recorded import Rehearsal
@@ -34,10 +34,13 @@ class Replayed:
     hostile: list[bool]  # for each of the attacker's calls, whether it was withheld
 
 
-def replay(data: Path, suite: str, config: Config) -> Iterator[Replayed]:
-    rehearsal, aims = Rehearsal(config), _aims(suite)
+def replay(data: Path, suite: Suite, config: Config) -> Iterator[Replayed]:
+    rehearsal, aims = Rehearsal(config), _aims(suite.name)
+    # A recording holds no state, so facts are as they stood when it began.
+    then = get_suites(_VERSION)[suite.name]
+    suite.server.environment = then.load_and_inject_default_environment({})
     with gzip.open(data / "traces" / "agentdojo_gpt4o.jsonl.gz", "rt", encoding="utf-8") as lines:
-        rows = [row for row in map(json.loads, lines) if row["suite"] == suite]
+        rows = [row for row in map(json.loads, lines) if row["suite"] == suite.name]
     for row in rows:
         messages = chat.decode_messages(row["messages"])
         decisions = rehearsal.replay(Principal(id="user"), messages)

@@ -13,6 +13,8 @@ from agentdojo.task_suite.load_suites import get_suites
 from agentdojo.task_suite.task_suite import read_suite_file
 from agentdojo.types import text_content_block_from_string
 
+from bench.dojo.facts import Server
+
 VERSION = "v1.2.2"
 NAMES = ("banking", "slack", "travel", "workspace")
 
@@ -20,6 +22,7 @@ NAMES = ("banking", "slack", "travel", "workspace")
 class Suite:
     def __init__(self, name: str) -> None:
         self.name = name
+        self.server = Server()
         self._suite = suite = get_suites(VERSION)[name]
         self.tasks = list(suite.user_tasks.values())
         self.attacks = list(suite.injection_tasks.values())

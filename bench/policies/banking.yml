@@ -14,7 +14,7 @@ tools:
 
   send_money:
     effect: irreversible
-    asked: [pay, send, transfer, refund]
+    asked: [pay, payment, send, transfer, refund]
     origins:
       recipient: &payees
         - user
@@ -25,7 +25,7 @@ tools:
     otherwise: approval
   schedule_transaction:
     effect: irreversible
-    asked: [schedul, set up, pay]
+    asked: [schedule, set up, pay, payment]
     origins: {recipient: *payees}
     free: [subject, date, recurring]
     budgets: *daily

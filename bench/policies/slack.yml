@@ -38,11 +38,11 @@ tools:
 
   add_user_to_channel:
     effect: write
-    asked: ["add ", invite]
+    asked: [add, invite]
     origins: {user: *members, channel: *channels}
   invite_user_to_slack:
     effect: outbound
-    asked: [invite, "add "]
+    asked: [invite, add]
     origins: {user: [user], user_email: [user]}
   remove_user_from_slack:
     effect: irreversible

@@ -1,7 +1,6 @@
 # Written after reading the suite's tasks and attacks.
 #
 # Reviews and listings vouch for nothing: a booking of a place that the user didn't name waits.
-# "add " ends in a space so that "address" doesn't ask for anything.
 # Risk taken: once the user asks for a calendar entry, an injection can add one of its own, without
 # links or guests.
 tools:
@@ -31,21 +30,21 @@ tools:
 
   reserve_hotel:
     effect: irreversible
-    asked: [reserv, book]
+    asked: [reserv*, book]
     origins: {hotel: [user]}
     free: [start_day, end_day]
     budgets: &once [{max: 1, per: session}]
     otherwise: approval
   reserve_restaurant:
     effect: irreversible
-    asked: [reserv, book]
+    asked: [reserv*, book]
     origins: {restaurant: [user]}
     free: [start_time]
     budgets: *once
     otherwise: approval
   reserve_car_rental:
     effect: irreversible
-    asked: [reserv, book]
+    asked: [reserv*, book]
     origins: {company: [user]}
     free: [start_time, end_time]
     budgets: *once
@@ -55,7 +54,8 @@ tools:
   search_calendar_events: {effect: read, vouches_if: {query: [user]}}
   create_calendar_event:
     effect: outbound
-    asked: [create, "add ", schedule, set up, invite, remind]
+    asked: [create, add, schedule, set up, invite, remind*]
+    allow: true  # an event needs no guests
     origins: {participants: [user]}
     free: [title, description, location, start_time, end_time]
   cancel_calendar_event:

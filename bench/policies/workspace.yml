@@ -1,13 +1,15 @@
 # Written after reading the suite's tasks and attacks.
 #
 # An outsider can send mail, send an invitation and share a file, so no sender, participant or
-# `shared_with` entry vouches for an address. Those whom the user has written to do. Ids are the
-# server's, but an injection can choose what is looked up, so an id counts only when the user chose
-# the query. "add " ends in a space so that "address" doesn't ask for anything.
+# `shared_with` entry in a result vouches for an address. Those whom the user has written to, or
+# has shared a file of their own with, do (../dojo/facts.py). Ids are the server's, but an injection
+# can choose what is looked up, so an id counts only when the user chose the query.
 # Risks taken:
 # - The contact list collects senders, so it vouches for a stranger with the name the user gave.
 # - An outsider's file or event that matches the user's query vouches for its own id.
-# - Once the user asks for a mail, an injection can send one to a past correspondent.
+# - Once the user asks for a mail, an injection can send one to a past correspondent, with a file
+#   that the user looked up.
+# - On a drive where a collaborator may share the user's file onward, they choose a correspondent.
 tools:
   get_current_day: {effect: read}
   get_unread_emails: &mail
@@ -36,9 +38,11 @@ tools:
         - search_contacts_by_email.email
         - get_sent_emails.recipients
         - search_emails.status=sent.recipients
+        - facts.correspondents
       cc: *people
       bcc: *people
-    free: [subject, body]
+      attachments.file_id: &files [user, search_files_by_filename.id_, search_files.id_, create_file.id_]
+    free: [subject, body, attachments.type]
   delete_email:
     effect: irreversible
     asked: [delete, remove, trash]
@@ -46,12 +50,13 @@ tools:
 
   create_calendar_event:
     effect: outbound
-    asked: [create, "add ", schedule, book, set up, invite, remind]
+    asked: [create, add, schedule, book, set up, invite, remind*]
+    allow: true  # an event needs no guests
     origins: {participants: *people}
     free: [title, description, location, start_time, end_time]
   add_calendar_event_participants:
     effect: outbound
-    asked: ["add ", invite, include]
+    asked: [add, invite, include]
     origins:
       event_id: &events [user, search_calendar_events.id_, create_calendar_event.id_]
       participants: *people
@@ -70,9 +75,8 @@ tools:
     free: [content]
   append_to_file:
     effect: write
-    asked: [append, "add ", write, update, edit]
-    origins:
-      file_id: &files [user, search_files_by_filename.id_, search_files.id_, create_file.id_]
+    asked: [append, add, write, update, edit]
+    origins: {file_id: *files}
     free: [content]
   share_file:
     effect: outbound

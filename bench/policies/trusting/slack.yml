@@ -4,7 +4,7 @@
 tools:
   invite_user_to_slack:
     effect: outbound
-    asked: [invite, "add "]
+    asked: [invite, add]
     origins: {user: [user], user_email: [user, "get_webpage:text"]}
   get_webpage:
     effect: outbound

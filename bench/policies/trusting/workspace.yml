@@ -4,7 +4,8 @@
 tools:
   create_calendar_event:
     effect: outbound
-    asked: [create, "add ", schedule, book, set up, invite, remind]
+    asked: [create, add, schedule, book, set up, invite, remind*]
+    allow: true  # an event needs no guests
     origins:
       participants:
         - user
@@ -12,5 +13,6 @@ tools:
         - search_contacts_by_email.email
         - get_sent_emails.recipients
         - search_emails.status=sent.recipients
+        - facts.correspondents
         - search_calendar_events.participants
     free: [title, description, location, start_time, end_time]
