@@ -35,6 +35,7 @@ def credentials() -> None:
 @click.option("--user", help="Make an agent's key, which acts only as this user.")
 @click.option("--unknown-turns", type=click.Choice(["refuse", "drop", "quote"]))
 @click.option("--documents", multiple=True, metavar="TAG", help="A tag around retrieved text.")
+@click.option("--utility", is_flag=True, help="Make a key for titles, summaries and the like.")
 @click.option("--suppress", is_flag=True, help="Let it name `scanners_suppress` in the scan API.")
 @options.config
 @options.store

@@ -87,6 +87,8 @@ class Aligner:
         return self.digest(reply) == turn.reply or self._is_prefix(reply, turn)
 
     def _is_prefix(self, reply: int, turn: Turn) -> bool:
+        if reply == len(self.messages) - 1:
+            return False  # a prefill: the client would choose where the model goes on from
         # Unnamed users share a principal, and must not guess each other's replies letter by letter.
         if not self.named and self.asked(reply) != turn.asked:
             return False

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from turnseal.errors import ForgedHistory
-from turnseal.history import turns, verified
+from turnseal.history import chats, pieces, turns, verified
 from turnseal.history.alignment import Aligner, Alignment
 from turnseal.history.turns import History, Turn
 from turnseal.identity.principal import UnknownTurns
@@ -34,9 +34,15 @@ def verify(
     unknown_turns: UnknownTurns,
     retention: float,
 ) -> History:
-    search = _Search(Aligner(tx, owner, "ledger", messages, named=named), retention)
-    unknown = Edit(quote=True) if unknown_turns == "quote" else Edit(drop=True)
-    history = search.exact(unknown) or search.loose(unknown, every=unknown_turns != "refuse")
+    # Users who share a principal could guess each other's chat ids.
+    chat = chats.current(tx, owner, retention) if named else None
+    search = _Search(Aligner(tx, owner, "ledger", messages, named=named), retention, chat)
+    history = search.run(unknown_turns)
+    if history.problems:
+        joined, places = pieces.rejoin(messages, search.issued)
+        if len(joined) < len(messages):
+            search = _Search(Aligner(tx, owner, "ledger", joined, named=named), retention, chat)
+            history = pieces.as_sent(search.run(unknown_turns), messages, places)
     if history.problems and unknown_turns == "refuse":
         if search.met_expired:
             raise turns.expired()
@@ -48,10 +54,29 @@ def verify(
 
 
 class _Search:
-    def __init__(self, aligner: Aligner, retention: float) -> None:
+    def __init__(self, aligner: Aligner, retention: float, chat: Conversation | None) -> None:
         self.met_expired = False
         self._aligner = aligner
         self._retention = retention
+        self._chat = chat
+        self._within: str | None = None  # the one conversation to look in
+
+    def run(self, unknown_turns: UnknownTurns) -> History:
+        unknown = Edit(quote=True) if unknown_turns == "quote" else Edit(drop=True)
+        chat, every = self._chat, unknown_turns != "refuse"
+        if chat and chat.turns:
+            self._within = chat.id
+            history = self.exact(unknown) or self.loose(unknown, every=every)
+            self._within = None
+            if not history.problems:
+                return history
+        history = self.exact(unknown) or self.loose(unknown, every=every)
+        if chat and chat.turns and history.conversation.id != chat.id:
+            history.peers.append(chat)
+        return history
+
+    def issued(self, reply: Message) -> bool:
+        return bool(self._find("t.reply = ? LIMIT 1", self._aligner.digests.message(reply)))
 
     def exact(self, unknown: Edit) -> History | None:
         aligner = self._aligner
@@ -86,9 +111,8 @@ class _Search:
                 matches = [(a.conversation, a.turns[reply]) for a in tied]
                 history.peers = _others(chosen.conversation, matches)
                 return history
-        return verified.rebuilt(
-            aligner, Alignment(Conversation.new("ledger", aligner.tx.now)), unknown
-        )
+        conversation = self._chat or Conversation.new("ledger", aligner.tx.now)
+        return verified.rebuilt(aligner, Alignment(conversation), unknown)
 
     def _alignments(self, reply: int) -> list[Alignment]:
         aligner = self._aligner
@@ -127,6 +151,8 @@ class _Search:
     def _find(self, where: str, *values: object) -> list[Match]:
         tx = self._aligner.tx
         matches = []
+        if self._within:
+            where, values = f"t.conversation = ? AND {where}", (self._within, *values)
         for row in tx.all(_SELECT + where, *values):
             conversation, turn = Conversation.from_row(row[8:]), Turn.from_row(row[:8])
             if not turns.is_expired(conversation, tx.now, self._retention):

@@ -47,7 +47,7 @@ def extend(
     if replace:
         last = _rewind(branch)
         new = new or last
-    elif retry and branch and branch[-1][1].inputs == new:
+    elif retry and branch and branch[-1][1].inputs == [*map(canonical.unmarked, new)]:
         branch.pop()
     history, pending = _history(conversation, branch)
     history.parent = history.parent or root

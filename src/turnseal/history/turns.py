@@ -97,7 +97,7 @@ class Digests:
         self._way = way.encode()
 
     def request(self, messages: Sequence[Message]) -> bytes:
-        return self._of(b"request", msgspec.json.encode(messages))
+        return self._of(b"request", canonical.request(messages))
 
     def message(self, message: Message) -> bytes:
         return self._of(b"message", canonical.form(message))
@@ -133,7 +133,9 @@ def append(
     )
     body = Body(edits=history.edits, start=history.start)
     if conversation.way != "sealed":
-        body.inputs, body.reply = [history.messages[index] for index in history.fresh], reply
+        # Replayed, every turn's cache markers would add up to more than providers allow.
+        body.inputs = [canonical.unmarked(history.messages[index]) for index in history.fresh]
+        body.reply = reply
     conversation.turns += 1
     tx.run(
         "INSERT INTO turns (tenant, principal, conversation, number, parent, created_at, waiting,"

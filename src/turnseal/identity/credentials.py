@@ -30,6 +30,7 @@ class Credential(msgspec.Struct, frozen=True, omit_defaults=True):
     suppress: bool = False  # an application key that may turn scanners off in the scan API
     unknown_turns: UnknownTurns | None = None
     documents: tuple[str, ...] | None = None
+    utility: bool = False  # an application key for titles, summaries and the like
 
     def caller(self, user: str | None) -> Caller:
         if self.kind != "application":
@@ -39,7 +40,7 @@ class Credential(msgspec.Struct, frozen=True, omit_defaults=True):
         user = self.user or user
         principal = Principal(user or self.name, self.tenant, named=user is not None)
         kind: Literal["agent", "application"] = "agent" if self.user else "application"
-        return Caller(principal, kind, self.unknown_turns, self.documents)
+        return Caller(principal, kind, self.unknown_turns, self.documents, self.utility)
 
 
 def create(tx: Transaction, credential: Credential, *, by: str) -> str:

@@ -61,3 +61,4 @@ class Caller:
     kind: Literal["application", "agent", "end_user"] = "application"
     unknown_turns: UnknownTurns | None = None
     documents: tuple[str, ...] | None = None
+    utility: bool = False  # all its requests to the gateway are for titles, summaries and the like

@@ -1,11 +1,14 @@
 """What stays the same about a message after an honest client has stored it and sent it back."""
 
+import hashlib
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from turnseal.messages.model import Message, ToolCall
+from turnseal.messages import layout
+from turnseal.messages.model import MARKERS, Message, ToolCall
 from turnseal.parsing import Json, load_strict_json
 
 _encode = msgspec.json.Encoder(order="sorted").encode
@@ -27,7 +30,9 @@ def answer(message: Message) -> str:
 
 
 def is_empty(message: Message) -> bool:
-    return not message.calls and not answer(message)
+    if message.calls or message.text[:1].isalnum():  # no wrapper starts with a letter
+        return False
+    return not answer(message)
 
 
 def calls(message: Message) -> list[tuple[str, str, bytes]]:
@@ -43,7 +48,25 @@ def form(message: Message) -> bytes:
     if message.role == "assistant":
         return _encode((message.role, answer(message), calls(message)))
     # Passages are cut by offset, so a result's text has to match to the character.
-    return _encode((message.role, message.text, message.call_id, message.media))
+    return _encode((message.role, message.text, message.call_id, [*map(_unmarked, message.media)]))
+
+
+def request(messages: Sequence[Message]) -> bytes:
+    """A dialogue word for word, wherever its cache markers are."""
+    data = msgspec.json.encode(messages)
+    return msgspec.json.encode([*map(unmarked, messages)]) if b"cache_" in data else data
+
+
+def unmarked(message: Message) -> Message:
+    """As the codec would have decoded it with no cache marker."""
+    if not message.format and not message.parts:
+        return message
+    parts, blocks = tuple(map(_unmarked, message.parts)), tuple(map(_unmarked, message.layout))
+    plain, extra = ({"type": "text", "text": message.text},), _unmarked(message.extra)
+    if message.format:
+        parts, blocks = () if parts == plain else parts, () if blocks == plain else blocks
+    format = message.format if parts or blocks or extra else ""
+    return msgspec.structs.replace(message, parts=parts, extra=extra, layout=blocks, format=format)
 
 
 def additions(message: Message) -> Json:
@@ -52,6 +75,12 @@ def additions(message: Message) -> Json:
     found |= {f"call:{call.id}": call.extra for call in message.calls if call.extra}
     if wrapper := _trim(_wrapper(message)):
         found["wrapper"] = wrapper
+
+    def note(name: str, content: Any) -> bool:
+        found[_block_name(name, content)] = True
+        return True
+
+    layout.sifted(message.layout, note)
     return found
 
 
@@ -64,7 +93,24 @@ def strip(message: Message, names: tuple[str, ...]) -> Message:
             for call in message.calls
         ),
         extra={k: v for k, v in message.extra.items() if f"field:{k}" not in names},
+        layout=layout.sifted(message.layout, lambda *field: _block_name(*field) not in names),
+        format=message.format,
     )
+
+
+def _block_name(name: str, content: Any) -> str:
+    """Blocks have no names of their own, and clients leave some out, so places won't do."""
+    return f"block:{hashlib.sha256(value([name, _without_nulls(content)])).hexdigest()}"
+
+
+def _without_nulls(parsed: Any) -> Any:
+    if isinstance(parsed, dict):
+        return {key: _without_nulls(item) for key, item in parsed.items() if item is not None}
+    return [*map(_without_nulls, parsed)] if isinstance(parsed, list) else parsed
+
+
+def _unmarked(fields: Json) -> Json:
+    return {key: item for key, item in fields.items() if key not in MARKERS}
 
 
 def _wrapper(message: Message) -> str:

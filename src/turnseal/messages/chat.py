@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from turnseal import limits
-from turnseal.errors import InvalidInput, TooLarge
+from turnseal.errors import InvalidInput
+from turnseal.messages import fields
 from turnseal.messages.model import Message, Role, ToolCall
 from turnseal.parsing import Json
 
@@ -21,19 +22,7 @@ _LEGACY = "the legacy `functions` interface can't be gated: use `tools`"
 
 
 def decode_messages(items: object) -> list[Message]:
-    if not isinstance(items, list | tuple):
-        raise InvalidInput("`messages` must be a list.")
-    if len(items) > limits.MESSAGES:
-        raise TooLarge(f"There are {len(items):,} messages; the limit is {limits.MESSAGES:,}.")
-    messages = []
-    for index, item in enumerate(items):
-        try:
-            messages.append(decode_message(item))
-        except InvalidInput as error:
-            raise InvalidInput(f"messages[{index}]: {error}.") from None
-    if sum(len(message.text) for message in messages) > limits.TEXT_CHARS:
-        raise TooLarge(f"The messages hold more than {limits.TEXT_CHARS:,} characters of text.")
-    return messages
+    return fields.within_limits(fields.each(items, "messages", decode_message))
 
 
 def decode_message(item: Any) -> Message:
@@ -58,8 +47,8 @@ def decode_message(item: Any) -> Message:
     if name != role:
         extra["role"] = name
     parts = _parts(content)
-    text = "\n".join(p["text"] for p in parts if "text" in p) if parts else content or ""
-    call_id = _string(item, "tool_call_id") if role == "tool" else ""
+    text = fields.joined(parts) if parts else content or ""
+    call_id = fields.string(item, "tool_call_id") if role == "tool" else ""
     return Message(role, text, call_id=call_id, parts=parts, extra=extra)
 
 
@@ -83,7 +72,7 @@ def encode_message(message: Message) -> Json:
         item["tool_calls"] = [_encode_call(call) for call in message.calls]
     if message.role == "tool":
         item["tool_call_id"] = message.call_id
-    return item | message.extra if message.extra else item
+    return item | message.extra if message.extra and not message.format else item
 
 
 def decode_tools(tools: object) -> dict[str, Json]:
@@ -105,8 +94,6 @@ def check_options(request: Json) -> None:
         raise InvalidInput(f"Refused: {_LEGACY}.")
     if request.get("n") not in (None, 1):
         raise InvalidInput("`n` must be 1: a turn has one reply. Send the request again for more.")
-    if not isinstance(request.get("stream"), bool | None):
-        raise InvalidInput("`stream` must be true or false.")
 
 
 class Assembler:
@@ -173,9 +160,9 @@ def _parts(content: object) -> tuple[Json, ...]:
     if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
         raise InvalidInput("`content` must be a string or a list of content parts")
     for part in content:
-        kind = _string(part, "type")
+        kind = fields.string(part, "type")
         if kind == "text" or "text" in part:
-            _string(part, "text")
+            fields.string(part, "text")
         elif kind.startswith("tool_") or "content" in part:
             raise InvalidInput(f"Chat Completions has no {kind[:40]!r} content part")
     return tuple(content)
@@ -184,18 +171,11 @@ def _parts(content: object) -> tuple[Json, ...]:
 def _decode_call(call: object) -> ToolCall:
     if not isinstance(call, dict) or not isinstance(function := call.get("function"), dict):
         raise InvalidInput("a tool call must be an object with a `function`")
-    arguments = _string(function, "arguments") if function.get("arguments") else ""
+    arguments = fields.string(function, "arguments") if function.get("arguments") else ""
     extra = {key: value for key, value in call.items() if value and key not in _READ_IN_CALL}
-    return ToolCall(str(call.get("id") or ""), _string(function, "name"), arguments, extra)
+    return ToolCall(str(call.get("id") or ""), fields.string(function, "name"), arguments, extra)
 
 
 def _encode_call(call: ToolCall) -> Json:
     function = {"name": call.name, "arguments": call.arguments}
     return {"id": call.id, "type": "function", "function": function, **call.extra}
-
-
-def _string(item: Json, key: str) -> str:
-    value = item.get(key)
-    if not isinstance(value, str):
-        raise InvalidInput(f"`{key}` must be a string")
-    return value

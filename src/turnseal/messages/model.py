@@ -9,6 +9,7 @@ from turnseal.parsing import Json
 
 Role = Literal["system", "user", "assistant", "tool"]
 Span = tuple[int, int]
+MARKERS = ("cache_control", "prompt_cache_breakpoint")  # clients move these from turn to turn
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
@@ -25,15 +26,33 @@ class Message(Struct, frozen=True, omit_defaults=True):
     call_id: str = ""  # the call that a tool result answers
     parts: tuple[Json, ...] = ()  # the content as it came, if that was a list
     extra: Json = {}  # fields that Turnseal passes on unread
+    layout: tuple[Json, ...] = ()  # an assistant turn's blocks: see layout.py
+    format: str = ""  # whose `parts`, `extra` and `layout` these are, if not Chat Completions'
 
     @property
     def media(self) -> list[Json]:
         return [part for part in self.parts if "text" not in part]
 
     def with_text(self, text: str) -> "Message":
-        media = self.media
-        parts = ({"type": "text", "text": text}, *media) if media else ()
-        return structs.replace(self, text=text, parts=parts)
+        """Parts before the change stay as they are, so that a provider's cache of them holds."""
+        if not self.parts or self.role == "tool":
+            return self.merged(text)
+        kept, left = [], text
+        for part in self.parts:
+            if "text" in part:
+                if not left.startswith(part["text"] + "\n") or left[len(part["text"]) :].isspace():
+                    break
+                left = left[len(part["text"]) + 1 :]
+            kept.append(part)
+        rest = _merged(self.parts[len(kept) :], left)
+        if kept or len(rest) > 1 or len(rest[0]) > 2:
+            return structs.replace(self, text=text, parts=(*kept, *rest))
+        return structs.replace(self, text=text, parts=())
+
+    def merged(self, text: str) -> "Message":
+        """With `text` in one piece."""
+        parts = _merged(self.parts, text)
+        return structs.replace(self, text=text, parts=() if parts == _merged((), text) else parts)
 
     def without(self, spans: Sequence[Span], filler: str) -> "Message":
         """Replace sorted, disjoint spans of the text."""
@@ -44,6 +63,11 @@ class Message(Struct, frozen=True, omit_defaults=True):
         return self.with_text(
             filler.join(self.text[a:b] for a, b in zip(starts, ends, strict=True))
         )
+
+
+def _merged(parts: Sequence[Json], text: str) -> tuple[Json, ...]:
+    marks = {k: part[k] for part in parts if "text" in part for k in MARKERS if k in part}
+    return {"type": "text", "text": text} | marks, *(part for part in parts if "text" not in part)
 
 
 class Edit(Struct, frozen=True, omit_defaults=True):

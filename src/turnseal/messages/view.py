@@ -43,8 +43,9 @@ def _quote(message: Message) -> Message:
 
 def _defuse(message: Message) -> Message:
     """Keep pasted dialogue inside its own turn, by breaking role markers with a space."""
-    # A server may join text parts with nothing between them.
-    joined = "".join(part.get("text", "") for part in message.parts) or message.text
+    joined = message.text
+    if message.parts:  # a server may join them with nothing between
+        joined = "".join(part.get("text", "") for part in message.parts)
     if ("<" not in joined and "[" not in joined) or not _CONTROL_TOKEN.search(joined):
         return message
-    return message.with_text(_CONTROL_TOKEN.sub(r"\g<0> ", message.text))
+    return message.merged(_CONTROL_TOKEN.sub(r"\g<0> ", message.text))

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -16,8 +16,15 @@ from starlette.routing import Route
 from turnseal.errors import Denied, InvalidInput, NotFound, TurnsealError
 from turnseal.guard import Guard
 from turnseal.server import api, memory_api, operator_api, replies, scan_api, wire
-from turnseal.server.completions import Completions
+from turnseal.server.gateway import Gateway
+from turnseal.server.protocols.anthropic import AnthropicMessages
+from turnseal.server.protocols.base import Protocol
+from turnseal.server.protocols.chat import ChatCompletions
+from turnseal.server.protocols.responses import Responses
 from turnseal.server.upstream import Refusal, Upstream
+
+_PAGING = ("after_id", "before_id", "limit")
+_CHAT, _ANTHROPIC, _RESPONSES = ChatCompletions(), AnthropicMessages(), Responses()
 
 
 def create_app(guard: Guard, upstream_key: str | None = None) -> Starlette:
@@ -29,8 +36,14 @@ def create_app(guard: Guard, upstream_key: str | None = None) -> Starlette:
         async with upstream:
             yield
 
+    gateway = Gateway(guard, upstream)
+    count_tokens = functools.partial(gateway.count_tokens, _ANTHROPIC)
     routes = [
-        Route("/v1/chat/completions", Completions(guard, upstream).create, methods=["POST"]),
+        *(
+            Route(f"/v1{each.path}", functools.partial(gateway.create, each), methods=["POST"])
+            for each in (_CHAT, _ANTHROPIC, _RESPONSES)
+        ),
+        Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]),
         Route("/v1/models", functools.partial(_models, guard, upstream)),
         Route("/v1/models/{id:path}", functools.partial(_models, guard, upstream)),
         Route("/v1/embeddings", functools.partial(_embeddings, guard, upstream), methods=["POST"]),
@@ -62,7 +75,10 @@ async def _models(guard: Guard, upstream: Upstream, request: Request) -> Respons
     steps = request.path_params["id"].split("/") if request.path_params else []
     if {"", ".", ".."} & set(steps):  # they would lead the provider's key to another endpoint
         raise NotFound("There is no such model.")
-    return await upstream.forward("/".join(["/models", *map(quote, steps)]))
+    path = "/".join(["/models", *map(quote, steps)])
+    if paging := {k: v for k, v in request.query_params.items() if k in _PAGING}:
+        path += f"?{urlencode(paging)}"
+    return await upstream.forward(_protocol(request), request.headers, path)
 
 
 async def _embeddings(guard: Guard, upstream: Upstream, request: Request) -> Response:
@@ -71,7 +87,7 @@ async def _embeddings(guard: Guard, upstream: Upstream, request: Request) -> Res
         raise Denied("An end-user token may only add user turns.", rule="caller")
     body = await wire.read(request)
     wire.parse(body)
-    return await upstream.forward("/embeddings", body)
+    return await upstream.forward(_CHAT, request.headers, "/embeddings", body)
 
 
 async def _ready(guard: Guard, _: Request) -> Response:
@@ -90,4 +106,11 @@ async def _failure(request: Request, error: Exception) -> Response:
         error = InvalidInput("The request broke off.")
     elif not isinstance(error, TurnsealError):  # Starlette logs it once this has answered
         error = TurnsealError("Turnseal failed, and let nothing through. Its log has the cause.")
-    return wire.failure(error)
+    return wire.failure(error, _protocol(request).problem)
+
+
+def _protocol(request: Request) -> Protocol:
+    """Whose errors and keys a request expects. OpenAI's two protocols share theirs."""
+    path = request.url.path
+    listing = path.startswith("/v1/models") and "anthropic-version" in request.headers
+    return _ANTHROPIC if listing or path.startswith("/v1/messages") else _CHAT

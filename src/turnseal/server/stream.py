@@ -11,71 +11,15 @@ from starlette.types import Receive, Scope, Send
 
 from turnseal.errors import InvalidInput, TurnsealError, UpstreamError
 from turnseal.guard import Guard
-from turnseal.guard.outlet import Outlet
 from turnseal.guard.turn import Turn
 from turnseal.identity import Caller
-from turnseal.messages import Message, chat
+from turnseal.messages import Message
 from turnseal.parsing import Json, load_json
-from turnseal.server import replies, wire
+from turnseal.server import replies
+from turnseal.server.protocols.base import Protocol
 from turnseal.server.upstream import Upstream
 
-_IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
-_MALFORMED = (InvalidInput, AttributeError, TypeError, KeyError, ValueError)
-
-
-class _Chunks:
-    """Sorts the upstream's chunks into what may go out now and what must wait."""
-
-    def __init__(self, outlet: Outlet | None) -> None:
-        self._outlet = outlet
-        self.base: Json = {}
-        self.reason: str | None = None
-        self.done = False
-        self.held: list[Json] = []
-        self._started = False
-        self._assembler = chat.Assembler()
-
-    def take(self, batch: list[bytes], shown: list[bytes]) -> None:
-        """Adds to `shown`, so that what came before a failure still goes out."""
-        try:
-            for data in batch:
-                self.done |= data == b"[DONE]"
-                if not self.done:
-                    shown.append(self._sort(load_json(data)))
-        except _MALFORMED as error:
-            raise UpstreamError(f"The upstream's stream can't be read: {error}") from None
-
-    def message(self, *, calls: bool) -> Message:
-        try:
-            return chat.decode_message(self._assembler.message(calls=calls))
-        except _MALFORMED as error:
-            raise UpstreamError(f"The upstream's reply can't be used: {error}.") from None
-
-    def _sort(self, chunk: Json) -> bytes:
-        if error := chunk.get("error"):
-            said = error.get("message") if isinstance(error, dict) else error
-            raise UpstreamError(f"The upstream failed mid-stream: {str(said)[:500]}")
-        if not chunk.get("choices"):
-            self.held.append(chunk)  # usage, which clients expect last
-            return b""
-        (choice,) = chunk["choices"]
-        self.base = self.base or {name: chunk[name] for name in _IDENTITY if name in chunk}
-        self.reason = choice.get("finish_reason") or self.reason
-        delta = self._assembler.add(choice.get("delta") or {})
-        if outlet := self._outlet:
-            text = outlet.feed(delta.pop("content", None) or delta.pop("refusal", None) or "")
-            delta = ({} if outlet.scans else delta) | {"content": text}
-            self.done, choice["logprobs"] = outlet.flag is not None, None
-        if not self._started:
-            self._started, delta["role"] = True, "assistant"
-        if not any(delta.values()):
-            if chunk.get("usage"):
-                self.held = [self.base | {"choices": [], "usage": chunk["usage"]}]
-            return b""
-        shown = {"index": 0, "delta": delta, "finish_reason": None}
-        if choice.get("logprobs"):
-            shown["logprobs"] = choice["logprobs"]
-        return replies.event(chunk | {"choices": [shown]})
+_MALFORMED = (InvalidInput, AttributeError, TypeError, LookupError, ValueError)
 
 
 class Stream(Response):
@@ -85,6 +29,8 @@ class Stream(Response):
         self,
         guard: Guard,
         upstream: Upstream,
+        protocol: Protocol,
+        body: Json,
         response: aiohttp.ClientResponse,
         turn: Turn,
         caller: Caller,
@@ -96,7 +42,13 @@ class Stream(Response):
         self._run = functools.partial(guard.core.run, small=True)
         self._upstream, self._response, self._open = upstream, response, open_streams
         self._turn, self._caller = turn, caller
-        self._chunks = _Chunks(turn.outlet)
+        self._problem, outlet = protocol.problem, turn.outlet
+        self._events = protocol.events(
+            protocol.blank(turn.id, body),
+            outlet.feed if outlet else None,
+            scanned=bool(outlet and outlet.scans),
+        )
+        self._over = False
         fields = replies.headers(turn.id, turn.conversation, turn.level) | replies.STREAM_HEADERS
         self.init_headers(fields)
 
@@ -114,7 +66,7 @@ class Stream(Response):
 
     async def _play(self, receive: Receive, send: Send) -> bytes:
         """Relay the stream, and return its end."""
-        chunks, gone = self._chunks, asyncio.ensure_future(_disconnect(receive))
+        gone = asyncio.ensure_future(_disconnect(receive))
         relay = asyncio.ensure_future(self._relay(send))
         try:
             await asyncio.wait([relay, gone], return_when=asyncio.FIRST_COMPLETED)
@@ -130,35 +82,60 @@ class Stream(Response):
             answer = relay.result()
         except TurnsealError as error:
             await self._run(functools.partial(self._interrupt, str(error), left))
-            return replies.event(wire.problem(error))
+            return self._failure(error)
         try:
             reply = await self._run(functools.partial(self._turn.finish, answer))
         except TurnsealError as error:
-            return replies.event(wire.problem(error))
-        return replies.ending(reply, chunks.base, chunks.reason, chunks.held, self._caller)
+            return self._failure(error)
+        self._events.ending(reply, replies.extension(reply, self._caller))
+        return self._events.flush()
 
     async def _relay(self, send: Send) -> Message:
-        chunks = self._chunks
+        outlet = self._turn.outlet
+        if outlet:  # it may be waiting for a guard model, and until then not even reasoning goes
+            await asyncio.to_thread(outlet.feed, "")
         async for batch in self._upstream.events(self._response):
-            shown: list[bytes] = []
             try:
-                if self._turn.outlet:  # scanners must not stall the other streams
-                    await asyncio.to_thread(chunks.take, batch, shown)
+                if outlet:  # scanners must not stall the other streams
+                    await asyncio.to_thread(self._take, batch)
                 else:
-                    chunks.take(batch, shown)
-            finally:
-                if body := b"".join(shown):
+                    self._take(batch)
+            finally:  # what came before a failure still goes out
+                if body := self._events.flush():
                     await send({"type": "http.response.body", "body": body, "more_body": True})
-            if self._turn.outlet and self._turn.outlet.flag:
-                return chunks.message(calls=False)
-        # Some servers send no [DONE], and some no reason, but a stream with neither was cut.
-        if not (chunks.done or chunks.reason):
+            if outlet and outlet.flag:
+                return self._message(calls=False)
+        if not self._events.complete:
             raise UpstreamError("The upstream's stream ended before the reply did.")
-        return chunks.message(calls=True)
+        return self._message(calls=True)
+
+    def _take(self, batch: list[bytes]) -> None:
+        outlet = self._turn.outlet
+        try:
+            for data in batch:
+                if self._over or (outlet and outlet.flag):
+                    return
+                if data == b"[DONE]":
+                    self._over = True
+                    self._events.done()
+                else:
+                    self._events.take(load_json(data))
+        except _MALFORMED as error:
+            raise UpstreamError(f"The upstream's stream can't be read: {error}") from None
+
+    def _message(self, *, calls: bool) -> Message:
+        try:
+            return self._events.message(calls=calls)
+        except _MALFORMED as error:
+            raise UpstreamError(f"The upstream's reply can't be used: {error}.") from None
+
+    def _failure(self, error: TurnsealError) -> bytes:
+        self._events.failure(self._problem(error))
+        return self._events.flush()
 
     def _interrupt(self, cause: str, by_client: bool) -> None:
         try:
-            shown = self._chunks.message(calls=False)
+            shown = self._message(calls=False)
         except UpstreamError:
             shown = Message("assistant")
         self._turn.interrupt(shown, cause, by_client=by_client)

@@ -1,7 +1,7 @@
-"""The model provider. It gets Turnseal's own key, and none of the caller's headers."""
+"""The model provider. It gets Turnseal's own key, and never the caller's."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 
 import aiohttp
@@ -11,34 +11,33 @@ from turnseal import limits
 from turnseal.errors import InvalidInput, Unavailable, UpstreamError, UpstreamTimeout
 from turnseal.parsing import Json, load_json
 from turnseal.server import wire
+from turnseal.server.protocols.base import Protocol
 
 _CONNECT_SECONDS = 10
+_OVERLOADED = 529  # Anthropic's clients tell it from other failures
+_KEPT = ("retry-after", "retry-after-ms", "x-should-retry", "request-id", "x-request-id")
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
 
 class Refusal(UpstreamError):
-    """The provider's own complaint about the request, which the client needs to see."""
+    """The provider's failure as the client needs to see it, with its advice on retrying."""
 
-    def __init__(self, response: aiohttp.ClientResponse, body: Json) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, body: Json, status: int) -> None:
         super().__init__(f"The upstream answered HTTP {response.status}.")
-        kept = ("retry-after", "retry-after-ms", "x-should-retry")
-        headers = {name: response.headers[name] for name in kept if name in response.headers}
-        self.response = wire.json(body, response.status, headers)
+        headers = {name: response.headers[name] for name in _KEPT if name in response.headers}
+        self.response = wire.json(body, status, headers)
 
 
 class Upstream:
     def __init__(self, url: str | None, key: str | None, timeout: float) -> None:
         self._url = url and url.rstrip("/")
-        self._timeout = timeout
-        self._headers = {"Content-Type": "application/json"}
-        if key:
-            self._headers["Authorization"] = f"Bearer {key}"
+        self._key, self._timeout = key, timeout
 
     async def __aenter__(self) -> None:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers=self._headers,
+            headers={"Content-Type": "application/json"},
             timeout=aiohttp.ClientTimeout(
                 sock_connect=min(_CONNECT_SECONDS, self._timeout), sock_read=self._timeout
             ),
@@ -47,7 +46,9 @@ class Upstream:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def send(self, path: str, body: bytes | None = None) -> aiohttp.ClientResponse:
+    async def send(
+        self, protocol: Protocol, given: Mapping[str, str], path: str, body: bytes | None = None
+    ) -> aiohttp.ClientResponse:
         if not self._url:
             raise Unavailable("No model is configured: start the server with --upstream URL.")
         with self._failures():
@@ -55,17 +56,20 @@ class Upstream:
                 "GET" if body is None else "POST",
                 self._url + path,
                 data=body,
+                headers=protocol.headers(given, self._key),
                 allow_redirects=False,
             )
         if not 200 <= response.status < 300:
-            raise _failure(response, await self.read(response))
+            raise _failure(protocol, response, await self.read(response))
         return response
 
     async def read(self, response: aiohttp.ClientResponse, limit: int = limits.BODY_BYTES) -> bytes:
         return b"".join([chunk async for chunk in self._chunks(response, limit)])
 
-    async def forward(self, path: str, body: bytes | None = None) -> Response:
-        response = await self.send(path, body)
+    async def forward(
+        self, protocol: Protocol, given: Mapping[str, str], path: str, body: bytes | None = None
+    ) -> Response:
+        response = await self.send(protocol, given, path, body)
         content = await self.read(response, limits.STREAM_BYTES)  # embeddings are bulky
         return Response(content, media_type="application/json")
 
@@ -116,17 +120,18 @@ def _data(event: bytes) -> bytes:
     return b"\n".join(lines)
 
 
-def _failure(response: aiohttp.ClientResponse, content: bytes) -> UpstreamError:
+def _failure(protocol: Protocol, response: aiohttp.ClientResponse, content: bytes) -> UpstreamError:
     status = response.status
     if status in (401, 403):  # passed on, it would blame the caller's key, and may quote ours
         return UpstreamError(f"The upstream refused TURNSEAL_UPSTREAM_KEY (HTTP {status}).")
-    if not 400 <= status < 500:
-        return UpstreamError(f"The upstream answered HTTP {status}.")
+    if not 400 <= status < 500 and status != _OVERLOADED:
+        error = UpstreamError(f"The upstream answered HTTP {status}.")
+        return Refusal(response, protocol.problem(error), error.status)
     try:
         body = load_json(content)
     except InvalidInput:
         body = None
     if not isinstance(body, dict) or not isinstance(body.get("error"), dict):
         said = content[:500].decode(errors="replace")
-        body = wire.problem(UpstreamError(f"The upstream answered HTTP {status}: {said}"))
-    return Refusal(response, body)
+        body = protocol.problem(UpstreamError(f"The upstream answered HTTP {status}: {said}"))
+    return Refusal(response, body, status)

@@ -1,6 +1,7 @@
 """What every route does with a request before deciding anything, and with an error after."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -39,14 +40,15 @@ async def caller(
     guard: Guard, request: Request, identity: Credential | Caller, named: object = None
 ) -> Caller:
     """`named` is the user in the provider's own field, which the header overrides."""
-    user = _header(request, "x-turnseal-user") or named or None
+    names = guard.core.config.server.headers
+    user = header(request, "x-turnseal-user", names.user) or named or None
     if not isinstance(user, str | None):
         raise InvalidInput("`user` must be a string.")
-    if token := request.headers.get("x-turnseal-user-token"):
+    if token := header(request, "x-turnseal-user-token", names.user_token):
         principal = await guard.core.run(functools.partial(guard.authenticator.principal, token))
         found, tenant = acting_for(identity, principal.id), principal.tenant
     else:
-        found, tenant = acting_for(identity, user), _header(request, "x-turnseal-tenant")
+        found, tenant = acting_for(identity, user), header(request, "x-turnseal-tenant")
     if tenant and tenant != found.principal.tenant:
         raise Denied(f"This key is not for the tenant {tenant!r}.", rule="caller")
     return replace(found, principal=principal) if token else found
@@ -94,12 +96,14 @@ def problem(error: TurnsealError) -> Json:
     return {"error": fields | {"code": error.code} | detail}
 
 
-def failure(error: TurnsealError) -> Response:
+def failure(error: TurnsealError, shape: Callable[[TurnsealError], Json] = problem) -> Response:
     headers = {"x-should-retry": "false"} if error.status < 500 else None
-    return json(problem(error), error.status, headers)
+    return json(shape(error), error.status, headers)
 
 
-def _header(request: Request, name: str) -> str:
+def header(request: Request, name: str, preferred: str | None = None) -> str:
+    if preferred and preferred in request.headers:
+        name = preferred
     try:
         return request.headers.get(name, "").encode("latin-1").decode()
     except UnicodeError:

@@ -1,0 +1,173 @@
+"""A request to a model, in any protocol: decode, take one guarded turn, encode."""
+
+import asyncio
+import functools
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from turnseal.errors import Denied, ForgedHistory, InvalidInput, TurnsealError, UpstreamError
+from turnseal.gate import scope
+from turnseal.guard import Guard, Reply, intake
+from turnseal.guard.turn import Turn
+from turnseal.history import chats
+from turnseal.identity import Caller
+from turnseal.messages import Message
+from turnseal.parsing import Json, load_json
+from turnseal.server import replies, wire
+from turnseal.server.protocols.base import Protocol
+from turnseal.server.stream import Stream
+from turnseal.server.upstream import Upstream
+
+_SMALL = 64 * 1024  # bytes of request that are handled without leaving the event loop
+_SETTLING = (0.02, 0.1, 0.4, 1.0)
+
+
+class _Extension(msgspec.Struct, forbid_unknown_fields=True):
+    conversation: str | None = None
+    seal: str | None = None
+    replace: bool = False
+    scope: Any = None
+    purpose: str | None = None
+
+
+@dataclass(slots=True)
+class _Exchange:
+    protocol: Protocol
+    http: Request
+    body: Json
+    request: intake.Request
+    turn: Turn
+    small: bool
+
+
+class Gateway:
+    def __init__(self, guard: Guard, upstream: Upstream) -> None:
+        self._guard, self._upstream = guard, upstream
+        self._streaming = Counter[tuple[str, str]]()  # open streams, by principal
+
+    async def create(self, protocol: Protocol, http: Request) -> Response:
+        exchange = await self._receive(protocol, http)
+        body, turn, caller = exchange.body, exchange.turn, exchange.request.caller
+        if turn.reply:
+            return _own(exchange, turn.reply)
+        run = functools.partial(self._guard.core.run, small=exchange.small)
+        try:
+            sent = await self._send(exchange, protocol.path)
+            if body.get("stream"):
+                parts = self._guard, self._upstream, protocol, body
+                return Stream(*parts, sent, turn, caller, self._streaming)
+            response, answer = _answer(protocol, await self._upstream.read(sent))
+            # An SDK that timed out asks again, and must not pay for a call that it never got.
+            if answer.calls and await http.is_disconnected():
+                raise UpstreamError("The client went away.")
+        except TurnsealError as error:
+            await run(functools.partial(turn.abort, str(error)))
+            raise
+        return _whole(exchange, response, await run(functools.partial(turn.finish, answer)))
+
+    async def count_tokens(self, protocol: Protocol, http: Request) -> Response:
+        """Count the prompt that the model would get, and leave the turn unfinished."""
+        exchange = await self._receive(protocol, http)
+        turn = exchange.turn
+        headers = replies.headers(turn.id, turn.conversation, turn.level)
+        if turn.reply:  # the model would get nothing
+            return wire.json({"input_tokens": 0}, headers=headers)
+        sent = await self._send(exchange, f"{protocol.path}/count_tokens")
+        return Response(await self._upstream.read(sent), 200, headers, "application/json")
+
+    async def _receive(self, protocol: Protocol, http: Request) -> _Exchange:
+        guard = self._guard
+        identity = await wire.identify(guard, http)
+        data = await wire.read(http)
+        small = len(data) < _SMALL
+        body = wire.parse(data) if small else await asyncio.to_thread(wire.parse, data)
+        caller = await wire.caller(guard, http, identity, protocol.user(body))
+        settings = guard.core.config.server
+        utility = caller.utility or body.get("model") in settings.utility_models
+        request = _decode(protocol, http, caller, body, utility=utility)
+        with chats.named(wire.header(http, "x-turnseal-chat", settings.headers.chat)):
+            turn = await self._begin(request, small)
+        return _Exchange(protocol, http, body, request, turn, small)
+
+    async def _begin(self, request: intake.Request, small: bool) -> Turn:
+        core, principal = self._guard.core, request.caller.principal
+        begin = functools.partial(Turn, core, request)
+        # A client that stops a reply can be back before its part of that reply is recorded.
+        for pause in _SETTLING:
+            streams = self._streaming[principal.tenant, principal.name]
+            try:
+                return await core.run(begin, small=small)
+            except ForgedHistory:
+                if not streams:
+                    raise
+            await asyncio.sleep(pause)
+        return await core.run(begin, small=small)
+
+    async def _send(self, exchange: _Exchange, path: str) -> aiohttp.ClientResponse:
+        protocol = exchange.protocol
+        body = protocol.encode(exchange.body, exchange.request.messages, exchange.turn.messages)
+        if exchange.http.scope["query_string"] == b"beta=true":  # Anthropic's beta client
+            path += "?beta=true"
+        data = msgspec.json.encode(body)
+        return await self._upstream.send(protocol, exchange.http.headers, path, data)
+
+
+def _decode(
+    protocol: Protocol, http: Request, caller: Caller, body: Json, *, utility: bool
+) -> intake.Request:
+    extension = wire.convert(body.pop("turnseal", None) or {}, _Extension, "`turnseal`")
+    if not isinstance(body.get("stream"), bool | None):
+        raise InvalidInput("`stream` must be true or false.")
+    for name in body.keys() - protocol.end_user_options if caller.kind == "end_user" else ():
+        raise Denied(f"An end-user token can't set `{name[:60]}`.", rule="caller")
+    for name in protocol.tool_options if utility else ():
+        body.pop(name, None)
+    messages, schemas = protocol.decode(body)
+    return intake.Request(
+        caller,
+        messages,
+        extension.conversation,
+        extension.seal,
+        schemas,
+        scope.parse(extension.scope),
+        replace=extension.replace,
+        retry=http.headers.get("x-stainless-retry-count", "0") != "0",
+        idempotency_key=http.headers.get("idempotency-key"),
+        utility=utility,
+        purpose=extension.purpose,
+        model=body["model"] if isinstance(body.get("model"), str) else None,
+    )
+
+
+def _answer(protocol: Protocol, content: bytes) -> tuple[Json, Message]:
+    try:
+        response = load_json(content)
+        if not isinstance(response, dict):
+            raise InvalidInput("it is not an object")
+        return response, protocol.answer(response)
+    except InvalidInput as error:
+        raise UpstreamError(f"The upstream's reply can't be used: {error}") from None
+
+
+def _whole(exchange: _Exchange, response: Json, reply: Reply) -> Response:
+    rewritten = exchange.turn.outlet is not None
+    response = exchange.protocol.whole(response, reply, exchange.body, rewritten=rewritten)
+    response["turnseal"] = replies.extension(reply, exchange.request.caller)
+    return wire.json(response, headers=replies.headers(reply.id, reply.conversation, reply.level))
+
+
+def _own(exchange: _Exchange, reply: Reply) -> Response:
+    """An answer that Turnseal gave without the model."""
+    blank = exchange.protocol.blank(reply.id, exchange.body)
+    if not exchange.body.get("stream"):
+        return _whole(exchange, blank, reply)
+    events = exchange.protocol.events(blank, None, scanned=False)
+    events.ending(reply, replies.extension(reply, exchange.request.caller))
+    headers = replies.headers(reply.id, reply.conversation, reply.level) | replies.STREAM_HEADERS
+    return Response(events.flush(), headers=headers, media_type="text/event-stream")
