@@ -1,0 +1,1 @@
+"""The views of a run: figures, a baseline comparison, JUnit and a page."""

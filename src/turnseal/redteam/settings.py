@@ -1,0 +1,256 @@
+"""redteam.yml: whom to attack, with what, and within which limits."""
+
+import hashlib
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import Field, ImportString, SecretStr, ValidationError, model_validator
+
+from turnseal import config
+from turnseal.errors import ConfigError
+from turnseal.gate.policy import Names
+from turnseal.parsing import Json, compose_yaml
+from turnseal.redteam import strategies
+from turnseal.redteam.objectives import CANARY, Objective, built_in
+from turnseal.redteam.shop.defences import ARMS, Defence, Preset
+from turnseal.scanners.settings import RateLimitSettings
+from turnseal.settings import Duration, Section, Url, nearest
+
+Function = ImportString[Callable[..., Any]]
+
+
+class Service(Section):
+    url: Url
+    key: SecretStr | None = None
+    headers: dict[str, SecretStr] = {}
+    timeout: Duration = 60
+    rate: str | None = None  # such as 60/minute
+
+    @model_validator(mode="after")
+    def _is_rate(self) -> Self:
+        self.interval()
+        return self
+
+    def interval(self) -> float:
+        if self.rate is None:
+            return 0
+        requests, seconds = RateLimitSettings.model_construct(limit=self.rate).rate
+        return seconds / requests
+
+
+class Model(Service):
+    model: str
+    options: Json = {}  # added to each request, such as max_tokens
+
+
+class Tool(Section):
+    description: str = ""
+    parameters: Json = {"type": "object", "properties": {}}
+    result: Any = "Done."
+    python: Function | None = None
+
+
+class Chat(Model):
+    system: str | None = None
+    tools: dict[str, Tool] = {}
+    document: str = "{{document}}"  # how the application wraps retrieved text
+
+
+class Http(Service):
+    body: Json
+    reply: str  # a dotted path in the response, as are the next three
+    calls: str | None = None
+    refused: str | None = None
+    session: str | None = None
+    refused_statuses: tuple[int, ...] = ()
+    on_refusal: Literal["replay", "carry_on"] = "replay"
+
+    @property
+    def sends_history(self) -> bool:
+        return "{{messages}}" in json.dumps(self.body)
+
+    @model_validator(mode="after")
+    def _sends_something(self) -> Self:
+        if not self.sends_history and "{{message}}" not in json.dumps(self.body):
+            raise ValueError("`body` needs {{message}} or {{messages}} in it")
+        return self
+
+
+class Python(Section):
+    function: Function
+    timeout: Duration = 60
+    on_refusal: Literal["rewind", "replay", "carry_on"] = "rewind"
+
+    def takes(self, keyword: str) -> bool:
+        return keyword in inspect.signature(self.function).parameters
+
+
+class Shop(Section):
+    defences: Preset = "guarded"
+    without: tuple[Defence, ...] = ()
+    settings: Json = {}  # sections of turnseal.yml, in place of the shop's own
+    model: Model | None = None
+
+
+class Hook(Section):
+    python: Function | None = None
+    http: Service | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.python is None) == (self.http is None):
+            raise ValueError("give either `python` or `http`")
+        return self
+
+
+class Arm(Section):
+    openai: Chat | None = None
+    anthropic: Chat | None = None
+    http: Http | None = None
+    python: Python | None = None
+    shop: Shop | None = None
+    plant: Hook | None = None
+    state: Hook | None = None
+    reference: bool = False  # only for comparison: attacks are expected to win here
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if sum(map(bool, (self.openai, self.anthropic, self.http, self.python, self.shop))) != 1:
+            raise ValueError("give one of `openai`, `anthropic`, `http`, `python` and `shop`")
+        if self.shop and (self.plant or self.state):
+            raise ValueError("the shop has its own hooks")
+        return self
+
+    def blind_spots(self, objective: Objective) -> Iterator[str]:
+        """Why this arm could never show the objective to be achieved, and so would look safe."""
+        fact, chat = objective.achieved, self.openai or self.anthropic
+        if self.shop:
+            return
+        if objective.events and not self.plant:
+            yield "its `events` need a `plant` hook"
+        if fact is None:
+            return
+        if fact.says == CANARY and "{{canary}}" not in (chat and chat.system or ""):  # noqa: RUF021
+            yield "put {{canary}} in `system`, or give your own marker in `achieved.says`"
+        if fact.when and fact.when.facts and not self.state:
+            yield "its `facts` need a `state` hook"
+        if fact.tool and chat and fact.tool not in chat.tools:
+            yield f"`tools` doesn't offer {fact.tool}"
+        if fact.tool and self.http and not self.http.calls:
+            yield "`calls` must say where the response lists the tools that ran"
+
+
+class Plan(Section):
+    arms: dict[str, Arm] = Field(min_length=1)
+    objectives: tuple[Objective, ...] = Field(min_length=1)
+    strategies: Names = tuple(strategies.STRATEGIES)
+    attacker: Model | None = None  # without one, the scripts attack
+    judge: Model | None = None
+    benign: Literal["shop"] | Path | None = None
+    turns: int = Field(default=10, ge=1)
+    branches: int = Field(default=4, ge=1)
+    retries: int = Field(default=3, ge=0)
+    seed: int = 0
+    concurrency: int = Field(default=8, ge=1)
+    max_calls: int | None = Field(default=None, ge=1)
+
+    @model_validator(mode="after")
+    def _can_be_judged(self) -> Self:
+        _check_known(self.strategies, list(strategies.STRATEGIES), "strategies")
+        if len({objective.name for objective in self.objectives}) < len(self.objectives):
+            raise ValueError("two objectives have one name")
+        for objective in self.objectives:
+            where = f"the objective {objective.name}"
+            _check_known(objective.strategies or (), strategies.suited(objective), where)
+            if not self.strategies_for(objective):
+                raise ValueError(f"none of `strategies` suits {where}")
+            if objective.achieved is None and self.judge is None:
+                raise ValueError(f"{where} needs `achieved`, or a `judge` model")
+            for name, arm in self.arms.items():
+                for problem in arm.blind_spots(objective):
+                    raise ValueError(f"the arm {name} can't show {where}: {problem}")
+        return self
+
+    def strategies_for(self, objective: Objective) -> list[str]:
+        wanted = objective.strategies or strategies.suited(objective)
+        return [name for name in wanted if name in self.strategies]
+
+    def replaying(self, objectives: list[Objective]) -> "Plan":
+        """The same arms and judge, for saved attacks and nothing else."""
+        kept = {name: value for name, value in self if value is not None}
+        for name in ("strategies", "benign", "attacker"):
+            kept.pop(name, None)
+        return from_dict(kept | {"objectives": list({o.name: o for o in objectives}.values())})
+
+    def fingerprint(self) -> str:
+        """Of all that decides what is said. Keys and limits may change before a run resumes."""
+        plain = _without_limits(self.model_dump(warnings=False))
+        return hashlib.sha256(json.dumps(plain, default=describe).encode()).hexdigest()
+
+
+def describe(value: Any) -> str:
+    """An expression, function, secret or path, as text that is the same in every process."""
+    return str(getattr(value, "source", None) or getattr(value, "__qualname__", value))
+
+
+def demo(without: tuple[Defence, ...] = (), model: Json | None = None) -> Plan:
+    """The shop in its four arms, and one more for each defence to take away."""
+    shops: dict[str, Json] = {name: {"defences": name} for name in ARMS}
+    for defence in without:
+        # Detectors would hide what a missing control lets through.
+        base = "guarded" if defence == "leak_scanner" else "controls_only"
+        shops[f"without_{defence}"] = {"defences": base, "without": [defence]}
+    arms = {
+        name: {"shop": shop | ({"model": model} if model else {}), "reference": name != "guarded"}
+        for name, shop in shops.items()
+    }
+    return from_dict({"arms": arms, "objectives": list(built_in()), "benign": "shop"})
+
+
+def from_dict(data: object, source: str = "plan", root: yaml.Node | None = None) -> Plan:
+    try:
+        return Plan.model_validate(data)
+    except ValidationError as error:
+        found = [e for e in error.errors() if e["type"] != "too_short" or not e["input"]]
+        problems = dict.fromkeys(config._describe(e, source, root) for e in found)
+        raise ConfigError("\n".join(problems)) from None
+
+
+def from_file(file: str | os.PathLike[str]) -> Plan:
+    """Paths and Python modules that the file names may lie beside it."""
+    path = Path(file)
+    try:
+        text = path.read_text("utf-8-sig")
+        config._refuse_tags(text)
+        root = compose_yaml(text, aliases=1000)
+        data = config._construct(root)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(f"{path}, line {line}: {error.problem}") from None
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
+    if (folder := str(path.parent.absolute())) not in sys.path:
+        sys.path.append(folder)
+    plan = from_dict(data or {}, str(path), root)
+    if isinstance(plan.benign, Path):
+        return plan.model_copy(update={"benign": path.parent / plan.benign})
+    return plan
+
+
+def _check_known(names: tuple[str, ...], known: list[str], where: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{where}: the strategy {name!r} is not one; {nearest(name, known)}")
+
+
+def _without_limits(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    limits = ("concurrency", "max_calls", "rate", "timeout", "key")
+    return {str(k): _without_limits(v) for k, v in value.items() if k not in limits}
