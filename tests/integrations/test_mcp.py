@@ -3,6 +3,7 @@ import contextlib
 import json
 from pathlib import Path
 
+import httpx
 import pytest
 from mcp import MCPError, types
 from mcp.server.subscriptions import ToolsListChanged
@@ -160,6 +161,21 @@ async def test_the_users_words_vouch_in_a_conversation_that_the_application_keep
         assert await outcome(client, "send_email", TO_ANA) == "allowed"
     async with proxied(guard, Principal("ben"), session.id) as client:
         assert await outcome(client, "send_email", TO_ANA) == "not_found"
+
+
+async def test_a_chat_on_the_gateway_vouches_and_is_charged_once(start, serve, provider, ana):
+    refund = {"name": "issue_refund", "arguments": '{"amount": 200}'}
+    calls = [{"id": "c1", "type": "function", "function": refund}]
+    provider.script.append({"role": "assistant", "content": None, "tool_calls": calls})
+    headers = {"x-api-key": "test-key", "x-turnseal-user": "ana", "x-turnseal-chat": "7"}
+    said = {"role": "user", "content": "Refund me, and write to ana@shop.example."}
+    url = f"{serve(POLICY)[0]}/v1/chat/completions"
+    reply = httpx.post(url, json={"model": "m", "messages": [said]}, headers=headers)
+    assert reply.json()["choices"][0]["message"]["tool_calls"]
+    async with proxied(start(), ana, "7") as client:
+        assert await outcome(client, "send_email", TO_ANA) == "allowed"
+        assert await outcome(client, "issue_refund", {"amount": 200}) == "allowed"
+        assert await outcome(client, "issue_refund", {"amount": 200}) == "budgets"
 
 
 @pytest.mark.parametrize(

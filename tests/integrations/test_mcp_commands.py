@@ -139,8 +139,8 @@ async def test_a_person_accepts_a_change_while_the_proxy_runs(make_guard):
 
 def test_a_policy_is_drafted_from_a_live_server():
     with running(Shop("lookup_order", "delete_order")) as url:
-        listed = run("mcp", "tools", f"{url}/mcp").stdout
-    assert run("init", "-", input=listed).exit_code == 0
+        Path("tools.json").write_text(run("mcp", "tools", f"{url}/mcp").stdout)
+    assert run("init", "tools.json").exit_code == 0
     with Guard.from_file("turnseal.yml") as guard:
         effects = {name: rule.effect for name, rule in guard.core.config.tools.items()}
     assert effects == {"lookup_order": "read", "delete_order": "irreversible"}

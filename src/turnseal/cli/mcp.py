@@ -52,8 +52,7 @@ def mcp(
         proxy = Proxy(guard, who, conversation=local["conversation"], folder=folder)
         if settings.mode == "observe":
             click.echo("Observe mode: decisions are recorded, and NOTHING IS STOPPED.", err=True)
-        # As Ctrl-C does, so that the servers behind the proxy are stopped too.
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        signal.signal(signal.SIGTERM, _wind_down)
         _run(_serve_http(proxy, host or "127.0.0.1", port) if port else stdio.serve(proxy))
 
 
@@ -150,6 +149,12 @@ async def _serve_http(proxy: "Proxy", host: str, port: int) -> None:
             timeout_graceful_shutdown=5,  # a client's subscription never ends by itself
         )
         await uvicorn.Server(settings).serve()
+
+
+def _wind_down(*_: object) -> None:
+    """As one Ctrl-C does, so that the servers are stopped too. A second would cut that short."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.raise_signal(signal.SIGINT)
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:

@@ -1,6 +1,7 @@
 """The tools of all the servers, under the names that the client and the policy use."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Sequence
@@ -16,6 +17,7 @@ from turnseal.integrations.mcp.upstream import INSTRUCTIONS, Upstream
 from turnseal.parsing import Json
 from turnseal.store import new_id
 
+_PATIENCE = 10  # seconds
 _alerts = logging.getLogger("turnseal.alerts")
 _log = logging.getLogger("turnseal.mcp")
 
@@ -41,6 +43,7 @@ class Catalog:
         self._entries: dict[Upstream, dict[str, Entry]] = {upstream: {} for upstream in upstreams}
         self._locks = {upstream: asyncio.Lock() for upstream in upstreams}
         self._announced = asyncio.Event()
+        self._looking: asyncio.Task[None] | None = None
         for upstream in upstreams:
             upstream.on_change = self._announced.set
 
@@ -72,8 +75,11 @@ class Catalog:
         """The one tool that may be called by this name now."""
         for entry in self.offers(name) or self._named(name):
             upstream = entry.upstream
-            if upstream.stale or entry.change or self._locks[upstream].locked():
+            if upstream.stale or entry.change:
                 await self.refresh(upstream)
+            elif self._locks[upstream].locked():
+                async with self._locks[upstream]:
+                    pass  # what is being read may withhold it
         found = self.offers(name) if name != INSTRUCTIONS else []
         if len(found) == 1:
             return found[0]
@@ -111,24 +117,37 @@ class Catalog:
         await asyncio.gather(*map(attempt, self._entries))
         return failures
 
+    async def freshen(self) -> None:
+        """Look again, but not for long: a server that hangs keeps the tools that it had."""
+        if self._looking is None or self._looking.done():
+            self._looking = asyncio.create_task(self._look())
+        await asyncio.wait([self._looking], timeout=_PATIENCE)
+
     async def watch(self) -> None:
         while True:
-            timer = asyncio.get_running_loop().call_later(
-                self._core.config.mcp.refresh, self._announced.set
-            )
-            await self._announced.wait()
-            timer.cancel()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._core.config.mcp.refresh):
+                    await self._announced.wait()
             self._announced.clear()
-            for failure in await self.refresh_all():
-                _log.warning("%s", failure)
+            await self._look()
             await asyncio.sleep(0.1)  # a server may announce a change whenever it is asked
+
+    def close(self) -> None:
+        if self._looking:
+            self._looking.cancel()
+
+    async def _look(self) -> None:
+        for failure in await self.refresh_all():
+            _log.warning("%s", failure)
 
     def _named(self, name: str) -> list[Entry]:
         return [entries[name] for entries in self._entries.values() if name in entries]
 
     def _review(self, upstream: Upstream, offered: Definitions) -> dict[str, Entry]:
         if not self._entries[upstream]:  # later, a deleted file must not accept a change
-            self._pins.pin_if_unknown(upstream.name, offered)
+            with self._core.store.transaction() as tx:
+                tx.lock("mcp pins")  # servers start side by side, and so may proxies
+                self._pins.pin_if_unknown(upstream.name, offered)
         changes = {change.name: change for change in self._pins.changes(upstream.name, offered)}
         entries = {}
         for own, definition in offered.items():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from turnseal.gate import approvals
 from turnseal.guard.core import Core
 from turnseal.guard.state import Visit
-from turnseal.history import turns
+from turnseal.history import chats, turns
 from turnseal.identity import Caller
 from turnseal.identity.principal import check_name
 from turnseal.store import Owner, Transaction, conversations
@@ -17,7 +17,7 @@ _DIGITS = 8
 @dataclass(frozen=True)
 class Sender:
     caller: Caller
-    label: str | None = None  # a conversation's id, or any name that the client has for one
+    label: str | None = None  # a conversation's id, or the client's own id for its chat
 
     def __post_init__(self) -> None:
         if self.label is not None:
@@ -33,6 +33,9 @@ def resolve(core: Core, sender: Sender) -> str:
         return sender.label
     with core.store.transaction() as tx:
         owner = sender.caller.principal.owner(tx)
+        with chats.named(sender.label or ""):
+            if chat := chats.current(tx, owner, core.config.history.retention):
+                return chat.id  # which the gateway shares, if it is given the same name
         # The ids of one principal and label are numbered, so every process finds the latest.
         stem = f"conv_{owner.digest(b'mcp', (sender.label or '').encode()).hex()[:20]}"
         tx.lock(stem)

@@ -27,7 +27,9 @@ Authenticate = Callable[[Request], Awaitable[Caller]]
 
 class _Door:
     def __init__(self, proxy: Proxy, authenticate: Authenticate) -> None:
-        self.origins = proxy.guard.core.config.server.cors_origins
+        settings = proxy.guard.core.config.server
+        self.origins = settings.cors_origins
+        self._labels = ("x-turnseal-conversation", settings.headers.chat or "", "x-turnseal-chat")
         self.sessions = StreamableHTTPSessionManager(
             proxy.server, max_request_body_size=limits.BODY_BYTES
         )
@@ -51,7 +53,9 @@ class _Door:
                 raise Denied("This Origin is not in `server.cors_origins`.", rule="origin")
         caller = await self._authenticate(request)
         only(caller, "call tools", "application", "agent")
-        return Sender(caller, request.headers.get("x-turnseal-conversation") or None)
+        label = next(filter(None, map(request.headers.get, self._labels)), None)
+        # Header values arrive as Latin-1, and the gateway reads them as UTF-8.
+        return Sender(caller, label and label.encode("latin-1").decode(errors="replace"))
 
 
 def create_app(proxy: Proxy, authenticate: Authenticate) -> Starlette:

@@ -1,7 +1,6 @@
 """The MCP server that the client sees."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -32,7 +31,6 @@ SENDER = "turnseal.sender"  # in an HTTP request's scope, once it is authenticat
 READ, GET = "resources/read", "prompts/get"  # the policy's names for them, as if they were tools
 _UNCACHED = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 _SESSIONS = 10_000
-_log = logging.getLogger("turnseal.mcp")
 
 
 class _Server(Server[Any]):
@@ -79,6 +77,7 @@ class Proxy:
                 yield
             finally:
                 watcher.cancel()
+                self._catalog.close()
                 self._questions.close()
 
     def _new_server(self) -> Server[Any]:
@@ -101,8 +100,7 @@ class Proxy:
         return server
 
     async def _list_tools(self, context: Context, _: object) -> Json:
-        for failure in await self._catalog.refresh_all():
-            _log.warning("%s", failure)
+        await self._catalog.freshen()
         tools = self._catalog.tools()
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             self._remember(context)

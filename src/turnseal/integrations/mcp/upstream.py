@@ -117,7 +117,7 @@ class Upstream:
         session = (await self._connected()).session
         with self._failures():
             return dict(
-                await session.send_request(request, _AS_SENT, progress_callback=waiter.progress)  # type: ignore[arg-type,type-var]
+                await session.send_request(request, _AS_SENT, progress_callback=waiter.progress)  # type: ignore[arg-type]
             )
 
     async def _answered(self, request: Request, result: Json, waiter: Waiter) -> Request:
