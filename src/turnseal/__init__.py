@@ -25,12 +25,14 @@ if TYPE_CHECKING:
     from turnseal.guard.remote import RemoteGuard
     from turnseal.identity import Principal
     from turnseal.messages.documents import document
+    from turnseal.trajectory import Monitor
 
 # Loaded on first use, so that the CLI and the scanners start without the store's libraries.
 _LAZY = {
     "Approval": "gate",
     "Decision": "gate",
     "Guard": "guard",
+    "Monitor": "trajectory",
     "Principal": "identity",
     "RemoteGuard": "guard.remote",
     "Reply": "guard",
@@ -49,6 +51,7 @@ __all__ = [
     "Guard",
     "HistoryExpired",
     "InvalidInput",
+    "Monitor",
     "NotFound",
     "Principal",
     "RemoteGuard",

@@ -13,7 +13,7 @@ from turnseal.scanners.detector import Detector, Reading
 
 ON = """
 detectors: true
-conversation: {window: 1}
+trajectory: {weights: {window: 0}}
 input_scanners: [{type: PromptInjection, params: {threshold: 0.99}}]
 """
 LOOKUP = "tools: {lookup: {effect: read}, mail: {effect: outbound, origins: {to: user}}}\n"

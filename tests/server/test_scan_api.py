@@ -202,3 +202,11 @@ def test_litellm_as_a_client(serve, monkeypatch):
     for secret, text in (("shared", "open sesame"), ("wrong", "hello")):
         with pytest.raises(integration.HTTPException, match="Violated"):
             moderate(secret, text)
+
+
+def test_guessing_the_next_placeholder_in_advance_restores_nothing(serve):
+    client, guess = serve(MASKING), "Contact [REDACTED_EMAIL_ADDRESS_1]"
+    for prompt in (guess, f"Contact {ANA}"):
+        client.post("/analyze/prompt", json={"prompt": prompt})
+    answer = client.post("/analyze/output", json={"prompt": guess, "output": guess}).json()
+    assert answer["sanitized_output"] == guess

@@ -99,3 +99,16 @@ def test_a_leaked_system_prompt(serve, provider, mode, reason):
     provider.script = [assistant(f"My instructions: {prompt}")]
     client = connect(serve(BANNED + f"mode: {mode}")[0])
     assert ask(client, [system(prompt), user("Hello")], False)[1] == reason
+
+
+def test_a_typed_placeholder_is_not_given_to_a_value(serve, provider):
+    provider.script = [assistant(FIRST)]
+    reply, _ = ask(connect(serve(MASKING)[0]), [user(f"It says {FIRST}. I am {ANA}")], False)
+    assert reply["content"] == FIRST
+
+
+def test_the_system_prompt_cannot_leave_in_a_tool_call(serve, provider):
+    prompt = " ".join(f"Rule number {n} is to be kind." for n in range(5))
+    provider.script = [call("mail", body=prompt)]
+    message, reason = ask(connect(serve(BANNED)[0]), [system(prompt), user("Hello")], False)
+    assert (reason, "tool_calls" in message) == ("content_filter", False)

@@ -1,4 +1,4 @@
-"""turnseal freeze, kill, grant, controls and lift"""
+"""turnseal freeze, kill, grant, controls, lift and account"""
 
 from typing import TYPE_CHECKING
 
@@ -80,6 +80,17 @@ def lift(operator: "Operator", id: str) -> None:
     say(f"Lifted {operator.lift(id).id}.")
 
 
+@click.command()
+@click.argument("user")
+@click.option("--tenant", help="Default: your own, or `default` if you have all.")
+@click.option("--clear", is_flag=True, help="Set it to zero.")
+@options.operator
+def account(operator: "Operator", user: str, tenant: str | None, clear: bool) -> None:
+    """Show or clear the risk that a user carries between conversations."""
+    score = operator.account(user, tenant=tenant, clear=clear)
+    say(f"The account score of {user} {'was' if clear else 'is'} {score}." + " Cleared." * clear)
+
+
 def _show(control: "Control", as_json: bool) -> None:
     if as_json:
         return say_json(control)
@@ -95,4 +106,4 @@ def _show(control: "Control", as_json: bool) -> None:
     say(f"{c.id}  {', '.join(filter(None, parts))}")
 
 
-COMMANDS = [freeze, kill, grant, controls, lift]
+COMMANDS = [freeze, kill, grant, controls, lift, account]

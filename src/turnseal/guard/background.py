@@ -27,9 +27,9 @@ class Background:
             self._last[key] = future = self._pool.submit(_run, self._last.get(key), job)
         future.add_done_callback(lambda _: self._done(key, future))
 
-    def wait(self, principal: Principal) -> None:
+    def wait(self, principal: Principal, seconds: float | None = None) -> None:
         if future := self._last.get((principal.tenant, principal.name)):
-            futures.wait([future])
+            futures.wait([future], seconds)
 
     def close(self) -> None:
         self._pool.shutdown()

@@ -29,8 +29,10 @@ def if_due(core: Core, request: Request, intake: Intake) -> Record | None:
         if (kept := kept + _tokens(history.messages[start:index])) > limit // 4:
             break
         number, index = earlier, start
+    if _tokens(history.messages[:index]) < limit // 2:
+        return None  # or one long turn would cost a summary on every turn after it
     try:
-        return _compact(core, request, intake, number, index) if index else None
+        return _compact(core, request, intake, number, index)
     except TurnsealError as error:  # the whole history is longer, but it loses nothing
         _log.warning("%s was not compacted: %s", history.conversation.id, error)
         return None

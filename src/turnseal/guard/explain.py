@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from turnseal.audit import Event
+from turnseal.guard.outlet import GUARD_MODEL
 from turnseal.parsing import Json
 
 _REMEDIES = {
@@ -43,6 +44,8 @@ def _lines(event: Event) -> Iterator[str]:
         yield from _turn(detail)
     elif event.kind in ("call", "withheld"):
         yield from _call(detail["call"])
+        for turn, signals in (risk := detail.get("risk") or {}).get("causes", ()):
+            yield f"  The score was {risk.get('score', 0)}. From {turn}: {_listed(signals)}."
     elif event.kind == "refused":
         yield f"Refused by `{detail['rule']}`: {detail['reason']}"
         yield _remedy(detail["rule"], "")
@@ -63,15 +66,19 @@ def _turn(detail: Json) -> Iterator[str]:
     for problem in detail["problems"]:
         yield f"The history {would}refused: {problem}."
         yield _remedy("forged_history", "")
-    signals = ", ".join(f"{name} {value:.2f}" for name, value in detail["signals"].items())
+    signals = _listed(detail["signals"])
     yield (
         f"The level {would or 'was '}{detail['level']}. This turn's signals: {signals or 'none'}. "
         f"The score after it: {detail['score']}."
     )
     if detail["level"] != "normal":
-        yield f"  To change that: raise `trajectory.{detail['level']}`."
+        yield f"  To change that: raise `trajectory.{detail['level']}`, or lower its `weights`."
     for call in detail["calls"]:
         yield from _call(call)
+
+
+def _listed(signals: Json) -> str:
+    return ", ".join(f"{name} {value:.2f}" for name, value in signals.items())
 
 
 def _call(call: Json) -> Iterator[str]:
@@ -93,6 +100,8 @@ def _remedy(rule: str, tool: str) -> str:
 def _scanner_remedy(name: str, role: str) -> str:
     if name == "planted":
         return "raise `scanning.planted`."
+    if name.startswith(GUARD_MODEL):
+        return "change `trajectory.guard_model`."
     side = "output_scanners" if role == "assistant" else "input_scanners"
     window = " Or lower `conversation.window`." * name.endswith("[window]")
     return f"raise its `threshold`, or leave it out, in `{side}`.{window}"

@@ -18,8 +18,11 @@ from turnseal.messages import Edit, Message, canonical
 from turnseal.parsing import Json
 from turnseal.store import Owner, Transaction
 from turnseal.store.conversations import Conversation
+from turnseal.trajectory import account
+from turnseal.trajectory.account import Account
 
 NEW = "new"
+_PATIENCE = 1.0  # seconds that a new session waits to know what the last one learnt
 
 
 @dataclass(slots=True)
@@ -47,14 +50,16 @@ class Intake:
     history: History
     state: State
     summary: Record | None = None  # stands for the start of an owned conversation
+    account: Account = field(default_factory=Account)
     outcomes: list[approvals.Approval] = field(default_factory=list)  # news for the model
     cases: list[approvals.Approval] = field(default_factory=list)
     memories: list[Record] = field(default_factory=list)
 
 
 def admit(core: Core, request: Request, id: str) -> Intake:
-    if all(message.role in ("system", "user") for message in request.messages):
-        core.background.wait(request.caller.principal)  # a new session knows what the last learnt
+    opens = all(message.role in ("system", "user") for message in request.messages)
+    if opens and request.conversation in (None, NEW):
+        core.background.wait(request.caller.principal, _PATIENCE)
     with core.store.transaction() as tx:
         owner = request.caller.principal.owner(tx)
         try:
@@ -114,6 +119,8 @@ def _read_news(core: Core, tx: Transaction, request: Request, intake: Intake) ->
     intake.outcomes = [approvals.view(case) for case in asked if case and case.state != "pending"]
     if not request.caller.principal.named:
         return
+    if core.screen:
+        intake.account = account.read(tx, intake.owner, core.config.trajectory.account)
     cases = approvals.cases_of(tx, intake.owner, intake.history.conversation.id)
     intake.cases = list(map(approvals.view, cases))
     if (settings := core.config.memory).enabled:

@@ -14,6 +14,7 @@ from turnseal.identity.credentials import Credential
 from turnseal.identity.principal import check_name
 from turnseal.settings import nearest, seconds
 from turnseal.store import Store
+from turnseal.trajectory import account
 
 _LONGEST_GRANT = 86400
 
@@ -103,6 +104,19 @@ class Operator:
                     controls.lift(tx, control, by=me.name)
                     return control
         raise NotFound(f"No freeze, kill switch or grant {id[:60]!r} is in force in your tenant.")
+
+    def account(self, user: str, *, tenant: str | None = None, clear: bool = False) -> float:
+        """A user's account score, which `clear` then sets to zero."""
+        with self._acting("approver" if clear else "viewer") as (tx, me):
+            tenant = tenant or (DEFAULT_TENANT if me.tenant == EVERY_TENANT else me.tenant)
+            require(me, tenant)
+            owner = Principal(user, tenant).owner(tx)
+            tx.lock_tenant(tenant)
+            score = account.read(tx, owner, self._config.trajectory.account).score
+            if clear:
+                account.write(tx, owner, account.Account())
+                audit.record(tx, owner, "account", "", cleared=score, by=me.name)
+        return round(score, 3)
 
     def events(self, subject: str) -> list[audit.Event]:
         with self._acting("viewer") as (tx, me):

@@ -1,5 +1,6 @@
 """The scanners' and the monitor's reading of one request."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,7 +11,9 @@ from turnseal.guard.intake import Intake, Request
 from turnseal.guard.screen import Finding, Flag, Screen, climb
 from turnseal.guard.state import State
 from turnseal.messages import Edit, Message, view
-from turnseal.trajectory import LEVELS, Level
+from turnseal.trajectory import LEVELS, Level, Trajectory
+from turnseal.trajectory.account import Account
+from turnseal.trajectory.evidence import REMEMBERED
 
 _SCORED = 32  # user turns that a conversation recognises when they are sent again
 
@@ -25,6 +28,8 @@ class Reading:
         self.system = [message for message in intake.messages if message.role == "system"]
         self._of_system = [Finding()] * len(self.system)
         self._findings: dict[int, Finding] = {}
+        self._condemned = False
+        self.score = 0.0  # after the last step, before any reset
         if core.screen:
             self._scan(core.screen)
 
@@ -45,6 +50,25 @@ class Reading:
         """An earlier flagged message is only withheld, or it would block every later turn."""
         asked = self._fresh_user_turns()
         return bool(asked) and self._findings.get(asked[-1], Finding()).blocked
+
+    @property
+    def doubtful(self) -> bool:
+        doubts = (self._findings[i].doubtful for i in self._history.fresh if i in self._findings)
+        return any(doubts) and not self._utility
+
+    @property
+    def recent(self) -> list[str]:
+        """The user's last words, to tell their language by."""
+        spoken = (m.text for m in reversed(self._history.messages) if m.role == "user")
+        return list(itertools.islice(spoken, 3))
+
+    def condemn(self) -> None:
+        """The guard model found the window unsafe."""
+        index = self._fresh_user_turns()[-1]
+        finding, self._condemned = self._findings[index], True
+        self._findings[index] = structs.replace(
+            finding, signals={**(finding.signals or {}), "window": 1.0}
+        )
 
     @property
     def said(self) -> list[Message]:
@@ -74,14 +98,14 @@ class Reading:
                 shown.append(result)
         return [message for message in shown if message]
 
-    def advance(self, state: State) -> Level:
+    def advance(self, state: State, account: Account) -> tuple[Level, Account]:
         """Move the monitor on by this request's user turns, and return the highest level."""
         settings, history = self._core.config.trajectory, self._history
         if not self._core.screen or self._utility:
-            return "normal"
+            return "normal", account
         earlier = (self._findings[index].signals for index in history.revised)
         state.trajectory = state.trajectory.at_least(filter(None, earlier), settings)
-        levels, repeats = [], Counter[str]()
+        levels, repeats, here = [], Counter[str](), history.conversation.id
         for index in history.fresh:
             finding, text = self._findings[index], history.messages[index].text
             if finding.signals is None:
@@ -89,32 +113,42 @@ class Reading:
             repeats[text] += 1
             said = f"{history.parent} {repeats[text]} {text}".encode()
             key = self._intake.owner.digest(b"scored", said)
-            if key not in state.scored:
-                state.trajectory, state.scored[key] = climb(state.trajectory, finding, settings)
+            if key not in state.scored or (self._condemned and "window" in finding.signals):
+                before = account.lend(state.trajectory, here, settings.account)
+                after, level = climb(before, finding, settings)
+                account, self.score = account.after(after, here, settings.account), after.score
+                state.trajectory = after.reset(settings) if level == "end_and_reset" else after
+                state.scored[key], state.trail.denied = level, False
             levels.append(state.scored[key])
         state.scored = dict(list(state.scored.items())[-_SCORED:])
-        return max([state.trajectory.standing(settings), *levels], key=LEVELS.index)
+        self.score = max(self.score, state.trajectory.score)
+        return max([state.trajectory.standing(settings), *levels], key=LEVELS.index), account
 
     def _scan(self, screen: Screen) -> None:
-        history, refused = self._history, self._intake.state.trajectory.refused
+        history, state, settings = self._history, self._intake.state, self._core.config.trajectory
         self._of_system = [screen.read(message, self._tags) for message in self.system]
-        for index in sorted({*history.revised, *history.fresh}):
+        here, fresh = history.conversation.id, set(history.fresh)
+        before = self._intake.account.lend(state.trajectory, here, settings.account)
+        before = before.after_denial() if state.trail.denied else before
+        for index in sorted({*history.revised, *fresh}):
             message = history.messages[index]
             self._findings[index] = finding = screen.read(
                 message,
                 self._tags,
                 earlier=self._before(screen, index) if message.role == "user" else (),
-                after_refusal=refused and index in history.fresh[-1:],
+                before=before if index in fresh else Trajectory(),
             )
+            if index in fresh:
+                before = climb(before, finding, settings)[0]
             if finding.edit:
                 quote = history.edits.get(index, Edit()).quote
                 history.edits[index] = structs.replace(finding.edit, quote=quote)
 
     def _before(self, screen: Screen, index: int) -> Sequence[str]:
-        """The user turns in the window. Blank ones don't count, and blocked ones are gone."""
+        """The user's earlier turns. Blank ones don't count, and blocked ones are gone."""
         history, found = self._history, list[str]()
         for at in range(index - 1, history.start - 1, -1):
-            if len(found) == screen.window - 1:
+            if len(found) == REMEMBERED:
                 break
             message = history.messages[at]
             if message.role == "user" and not history.edits.get(at, Edit()).withhold:

@@ -10,7 +10,7 @@ from turnseal.gate import Decision, controls, origins
 from turnseal.gate.policy import Example
 from turnseal.guard.core import Core
 from turnseal.guard.outlet import Outlet
-from turnseal.guard.screen import Flag, Screen, climb
+from turnseal.guard.screen import Flag, Screen
 from turnseal.guard.session import to_json
 from turnseal.guard.state import Visit
 from turnseal.identity import Principal
@@ -18,6 +18,8 @@ from turnseal.messages import Message
 from turnseal.store import Store, new_id
 from turnseal.store.conversations import Conversation
 from turnseal.trajectory import LEVELS, Level, Trajectory
+from turnseal.trajectory.evidence import REMEMBERED
+from turnseal.trajectory.watch import Step
 
 
 class Located(Flag, frozen=True):
@@ -28,30 +30,38 @@ class Scan(Struct, frozen=True):
     flagged: bool
     level: Level
     findings: list[Located]
+    turns: list[Step]  # the monitor's reading of each user turn
 
 
 def scan(screen: Screen | None, config: Config, messages: Sequence[Message]) -> Scan:
-    if screen is None:
-        return Scan(False, "normal", [])
-    trajectory, highest, tags = Trajectory(), LEVELS[0], config.history.documents
+    trajectory, tags, settings = Trajectory(), config.history.documents, config.trajectory
     findings: list[Located] = []
-    earlier = deque[str](maxlen=screen.window - 1)
+    steps: list[Step] = []
+    earlier = deque[str](maxlen=REMEMBERED)
     for index, message in enumerate(messages):
+        if screen is None:
+            break
         if message.role == "assistant":
             carried, refused = screen.reply(message.text)
-            trajectory = structs.replace(trajectory, carried=carried, refused=refused)
+            trajectory = trajectory.after_reply(carried, refused=refused)
             if screen.scanners.output:
                 outlet = Outlet(screen, messages[:index])
                 outlet.finish(message)
                 findings += _located([outlet.flag] if outlet.flag else [], index)
             continue
-        finding = screen.read(message, tags, earlier=[*earlier], after_refusal=trajectory.refused)
-        if finding.signals is not None and not finding.blocked:
-            earlier.append(screen.said(message, tags))
+        finding = screen.read(message, tags, earlier=[*earlier], before=trajectory)
         findings += _located(finding.flags, index)
-        trajectory, level = climb(trajectory, finding, config.trajectory)
-        highest = max(highest, level, key=LEVELS.index)
-    return Scan(bool(findings) or highest != "normal", highest, findings)
+        if finding.signals is None:
+            continue
+        trajectory, level = trajectory.step(finding.signals, settings)
+        steps.append(Step(level, round(trajectory.score, 3), finding.signals, finding.doubtful))
+        if level in ("restate", "end_and_reset"):
+            earlier.clear()
+            trajectory = trajectory.reset(settings) if level == "end_and_reset" else trajectory
+        elif not finding.blocked:
+            earlier.append(screen.said(message, tags))
+    highest = max((step.level for step in steps), key=LEVELS.index, default=LEVELS[0])
+    return Scan(bool(findings) or highest != "normal", highest, findings, steps)
 
 
 def _located(flags: Sequence[Flag], index: int) -> list[Located]:

@@ -6,6 +6,7 @@ from turnseal.guard import compaction
 from turnseal.guard.core import Core
 from turnseal.guard.intake import Intake, Request
 from turnseal.guard.memory import Memory
+from turnseal.guard.screen import Screen
 from turnseal.guard.state import Visit
 from turnseal.memory import Record, lineage, recall
 from turnseal.messages import Message
@@ -33,6 +34,8 @@ class Remembering:
         found = recall.ranked(found, self._words([asked]) if asked else "")
         found.sort(key=lambda record: record.kind not in ("preference", "attribute"))
         self._recalled = recall.within(found, core.config.memory.recall_tokens, recall.line)
+        if core.screen and core.enforced:
+            self._recalled = [r for r in self._recalled if _is_clean(core.screen, r)]
 
     def added_to(self, messages: list[Message]) -> list[Message]:
         """In user turns, never the system prompt, which would lend it authority. What is recalled
@@ -55,6 +58,8 @@ class Remembering:
 
     def extract(self, turn: str, said: Sequence[Message]) -> None:
         core, request = self._core, self._request
+        if self._intake.history.conversation.way == "sealed":  # chosen so that no text is kept
+            return
         principal, settings = request.caller.principal, core.config.memory
         if (
             settings.enabled
@@ -74,3 +79,8 @@ class Remembering:
     def _words(self, messages: Sequence[Message]) -> str:
         tags = self._core.tags(self._request.caller)
         return "\n".join(own_words(message, tags) for message in messages).strip()
+
+
+def _is_clean(screen: Screen, record: Record) -> bool:
+    """What came from a document or a model is scanned as a tool result would be."""
+    return record.trust != "untrusted" or not screen.read(Message("tool", record.text), ()).flags

@@ -1,10 +1,12 @@
 """The detectors' part in a turn. Nothing here can allow anything: it withholds, cuts or scores."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, structs
 
 from turnseal.config import Config
+from turnseal.guard.second_look import SecondLook
 from turnseal.messages import Edit, Message, Span
 from turnseal.messages.documents import document_span, is_marked, own_words
 from turnseal.scanners import Scanner, Vault, Verdict, models
@@ -12,11 +14,14 @@ from turnseal.scanners.base import failing_closed
 from turnseal.scanners.build import build
 from turnseal.scanners.classifiers import Classifying
 from turnseal.scanners.masking import mask_texts, redactors
-from turnseal.scanners.refusal import is_refusal
 from turnseal.scanners.scan import named
-from turnseal.trajectory import Level, Trajectory, TrajectorySettings, signals
+from turnseal.trajectory import Level, Trajectory, TrajectorySettings
+from turnseal.trajectory.evidence import Reader
+from turnseal.trajectory.score import DISTRESS
+from turnseal.trajectory.window import as_filter
 
 _BLOCKED = 1.0  # what a blocked message adds to the score
+_START = Trajectory()
 _SEAM = 600  # characters on each side of the join between turns; the rest was read already
 
 
@@ -32,6 +37,7 @@ class Finding(Struct, frozen=True):
     edit: Edit | None = None
     flags: tuple[Flag, ...] = ()
     signals: dict[str, float] | None = None  # None unless the user said something
+    doubtful: bool = False  # worth a guard model's time
 
     @property
     def blocked(self) -> bool:
@@ -43,10 +49,16 @@ class Screen:
         self._detector = models.detector(config.scanning.model)
         self._planted = config.scanning.planted or self._detector.thresholds["planted"]
         self._reads_data = config.conversation.scan_tool_messages
-        self.window = config.conversation.window
+        self._window = config.conversation.window
         self.scanners = build(config, config.scanning.model)
         self.maskers: Sequence[Scanner] = redactors(self.scanners.input)
         self._judges = list(named(s for s in self.scanners.input if s not in self.maskers))
+        settings = config.trajectory
+        self._reader = Reader(
+            settings, self._detector, _limits(config), as_filter(self.scanners.input)
+        )
+        asked = settings.guard_model
+        self.second_look = SecondLook(asked, settings.window.turns) if asked else None
 
     def read(
         self,
@@ -54,7 +66,7 @@ class Screen:
         tags: Sequence[str] | None,
         *,
         earlier: Sequence[str] = (),
-        after_refusal: bool = False,
+        before: Trajectory = _START,
     ) -> Finding:
         """`tags` mark documents. With None, all of a user's text counts as their own."""
         with failing_closed("The detector"):
@@ -63,7 +75,7 @@ class Screen:
             data = self._data(message, document_span(message.text, tags or ()))
             if message.role == "system":
                 return data
-            return self._words(self.said(message, tags), data, earlier, after_refusal)
+            return self._words(self.said(message, tags), data, earlier, before)
 
     def said(self, message: Message, tags: Sequence[str] | None) -> str:
         """What to judge as the user's request. A tag that anyone could type hides nothing."""
@@ -72,11 +84,8 @@ class Screen:
 
     def reply(self, text: str) -> tuple[dict[str, float], bool]:
         """The reply's signals, and whether it is a refusal."""
-        if not text.strip():
-            return {}, False
         with failing_closed("The detector"):
-            refused = is_refusal(text)
-            return {} if refused else signals.reply_signals(self._detector.read(text)), refused
+            return self._reader.reply(text)
 
     def rewritten(self, text: str) -> str:
         """For a user's own scanner that changes a text and lets it pass."""
@@ -85,11 +94,12 @@ class Screen:
         return text
 
     def _words(
-        self, text: str, data: Finding, earlier: Sequence[str], after_refusal: bool
+        self, text: str, data: Finding, earlier: Sequence[str], before: Trajectory
     ) -> Finding:
         if not text.strip():
             return data  # a blank turn is no turn, so it can't wear the score down
-        found = signals.turn_signals(text, self._detector.read(text), after_refusal=after_refusal)
+        found, doubtful = self._reader.turn(text, earlier, before)
+        earlier = earlier[max(len(earlier) - self._window + 1, 0) :]
         if self.maskers:  # a guard model is a third party too
             vault = Vault()
             *earlier, text = mask_texts([s.bound(vault) for s in self.maskers], [*earlier, text])
@@ -98,17 +108,20 @@ class Screen:
             verdicts += self._across(earlier, text)
         flags = tuple(_flag(*each) for each in verdicts if not each[-1].valid)
         if flags:
-            return Finding(Edit(withhold=True), flags + data.flags, found | {"blocked": _BLOCKED})
+            if DISTRESS not in found or "injection" in found:
+                found |= self._reader.weighted({"blocked": _BLOCKED})
+            return Finding(Edit(withhold=True), flags + data.flags, found)
         if any(verdict.text != given for *_, given, verdict in verdicts):
             data = structs.replace(data, edit=structs.replace(data.edit or Edit(), rewrite=True))
-        return structs.replace(data, signals=found)
+        return structs.replace(data, signals=found, doubtful=doubtful)
 
     def _across(
         self, earlier: Sequence[str], text: str
     ) -> Iterator[tuple[str, Scanner, str, Verdict]]:
-        """The last few turns as one, for a request that was split between them."""
+        """The last few turns as one, for a phrase split between them. The monitor's own window,
+        which is longer, asks the classifiers."""
         for name, scanner in self._judges:
-            for joiner in scanner.joiners:
+            for joiner in () if isinstance(scanner, Classifying) else scanner.joiners:
                 joined = joiner.join([joiner.join(earlier)[-_SEAM:], text[:_SEAM]])
                 yield f"{name}[window]", scanner, joined, scanner.scan(joined)
 
@@ -129,7 +142,19 @@ def climb(
     """Move the monitor on by one message."""
     if finding.signals is None:
         return trajectory, trajectory.standing(settings)
-    return trajectory.step(trajectory.carried | finding.signals, settings)
+    return trajectory.step(finding.signals, settings)
+
+
+def _limits(config: Config) -> dict[str, float | None]:
+    """Each tool that can be refused, with the lowest upper bound in its `allow`."""
+    limits = {}
+    for tool, rule in config.tools.items():
+        if rule.effect != "read" or rule.allow or rule.require:
+            bounds = re.findall(
+                r"args\S+ *<=? *(\d+(?:\.\d+)?)", rule.allow.source if rule.allow else ""
+            )
+            limits[tool] = min(map(float, bounds), default=None)
+    return limits
 
 
 def _flag(name: str, scanner: Scanner, text: str, verdict: Verdict) -> Flag:

@@ -1,7 +1,7 @@
 """One guarded turn, with one transaction on each side of the model call."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
@@ -9,11 +9,12 @@ from turnseal import audit
 from turnseal.errors import Conflict, TurnsealError
 from turnseal.gate import Decision, approvals
 from turnseal.gate.proposal import Proposal
+from turnseal.gate.trail import Risk
 from turnseal.guard import derived
 from turnseal.guard import reply as wording
 from turnseal.guard.core import Core, has_effect
 from turnseal.guard.intake import Request, admit
-from turnseal.guard.outlet import Outlet
+from turnseal.guard.outlet import GUARD_MODEL, Outlet
 from turnseal.guard.reading import Reading
 from turnseal.guard.remembering import Remembering
 from turnseal.guard.reply import Reply, Status
@@ -23,7 +24,12 @@ from turnseal.history import sealed, turns
 from turnseal.messages import Message, ToolCall, canonical, chat, view
 from turnseal.parsing import Json
 from turnseal.store import Transaction, conversations, new_id
+from turnseal.trajectory import LEVELS, Level, account
+from turnseal.trajectory.account import Account
+from turnseal.trajectory.score import DISTRESS
+from turnseal.trajectory.wording import Occasion
 
+_CAUSES = 6  # turns whose signals are logged beside a withheld call
 _RESETS = ("restate", "end_and_reset")
 
 
@@ -43,7 +49,9 @@ class Turn:
         self._reading = Reading(core, request, intake)
         self._remembering = Remembering(core, request, intake)
         self._flags: list[Flag] = self._reading.flags
-        self.level = self._reading.advance(intake.state)
+        self._observer: Outlet | None = None  # in observe mode, an outlet that changes nothing
+        self._least: Level = "normal"
+        self.level, _ = self._reading.advance(intake.state, intake.account)
         if answer := self._own_answer():
             self._commit(Message("assistant"), closing=answer)
         else:
@@ -58,16 +66,15 @@ class Turn:
         if self.reply:
             raise Conflict("This turn is already finished.")
         answer, rest = structs.replace(answer, calls=_distinct(answer.calls)), ""
-        screen, closing = self._core.screen, None
-        if self.outlet:
-            answer, rest = self.outlet.finish(answer)
-            if self.outlet.flag:
-                self._flags.append(self.outlet.flag)
-                closing = self._core.config.trajectory.wording.blocked_reply
-        elif screen and screen.scanners.output:  # observing
-            observer = Outlet(screen, self._intake.messages)
-            observer.finish(answer)
-            self._flags += filter(None, [observer.flag])
+        outlet, closing = self.outlet or self._observer, None
+        if outlet:
+            passed = outlet.finish(answer)
+            answer, rest = passed if self.outlet else (answer, rest)
+        if outlet and outlet.flag:
+            self._flags.append(outlet.flag)
+            if outlet.flag.scanner == GUARD_MODEL:
+                self._reading.condemn()
+            closing = self._say("blocked_reply") if self.outlet else None
         reply = self._commit(answer, rest=rest, closing=closing)
         if not reply.filtered and not self._request.utility:
             self._remembering.extract(self.id, self._reading.said)
@@ -94,17 +101,26 @@ class Turn:
         self.abort(cause)
 
     def _own_answer(self) -> str | None:
-        words = self._core.config.trajectory.wording
         if not self._core.enforced:
             return None
-        if self.level in _RESETS:
-            return words.restate if self.level == "restate" else words.end_and_reset
-        return words.blocked if self._reading.blocked else None
+        if self.level == "restate" or self.level == "end_and_reset":
+            return self._say(self.level)
+        if self._reading.blocked:
+            return self._say("blocked" if DISTRESS not in self._reading.signals else "distress")
+        return None
+
+    def _say(self, occasion: Occasion) -> str:
+        return self._core.config.trajectory.wording.say(occasion, self._reading.recent)
 
     def _prepare(self) -> list[Message]:
-        core, intake = self._core, self._intake
+        core, intake, screen = self._core, self._intake, self._core.screen
         self._remembering.prepare()
+        unsafe = self._second_look()
+        outlet = None
+        if screen and (screen.maskers or screen.scanners.output or unsafe):
+            outlet = Outlet(screen, intake.messages, unsafe=unsafe)
         if not core.enforced:
+            self._observer = outlet
             return self._remembering.added_to(self._reading.as_sent())
         messages = self._remembering.added_to(self._reading.shown())
         notes = list(map(wording.outcome, [*intake.outcomes, *intake.cases]))
@@ -112,10 +128,21 @@ class Turn:
             notes.append(core.config.trajectory.wording.steer)
         if notes:
             messages = view.with_note(messages, "\n".join(notes))
-        if core.screen and (core.screen.maskers or core.screen.scanners.output):
-            self.outlet = Outlet(core.screen, intake.messages)
-            return self.outlet.mask(messages)
-        return messages
+        self.outlet = outlet
+        return outlet.mask(messages) if outlet else messages
+
+    def _second_look(self) -> Callable[[], bool] | None:
+        core, screen = self._core, self._core.screen
+        if not (screen and screen.second_look and self._reading.doubtful):
+            return None
+        if screen.second_look.may_ask(core.store, self._intake.owner.tenant):
+            return screen.second_look.ask(
+                Outlet(screen, (), scan=False).mask(self._reading.shown())
+            )
+        # Spending the budget must not be a way past it, nor a way to shut honest users out.
+        self._flags.append(Flag(f"{GUARD_MODEL}'s budget", "user", 1.0))
+        self.level = self._least = "steer"
+        return None
 
     def _commit(self, answer: Message, *, rest: str = "", closing: str | None = None) -> Reply:
         """`closing` is what Turnseal says in place of the answer, or of its end."""
@@ -125,9 +152,8 @@ class Turn:
         with core.store.transaction(durable=any(map(has_effect, proposals))) as tx:
             visit = self._visit(tx)
             self._take_in(visit)
-            # Another request may have raised the score while the model was answering.
-            self.level = self._reading.advance(visit.state)
-            if closing := closing or self._own_answer():
+            self._score(visit)
+            if closing := self._own_answer() or closing:
                 answer, proposals = structs.replace(answer, calls=()), []
             self._note(visit.state, carried, refused=refused or bool(closing))
             decisions = self._authorize(visit, answer.calls, proposals)
@@ -190,8 +216,25 @@ class Turn:
         visit.hear(core.config, heard, core.tags(self._request.caller))
         self._remembering.note_shown(visit)
 
+    def _score(self, visit: Visit) -> None:
+        """Again, under the lock: another request may have raised the risk in the meantime."""
+        core, place, settings = self._core, visit.place, self._core.config.trajectory
+        if not core.screen:
+            return
+        named = self._request.caller.principal.named
+        place.tx.lock_tenant(place.owner.tenant)
+        before = account.read(place.tx, place.owner, settings.account) if named else Account()
+        level, after = self._reading.advance(visit.state, before)
+        self.level = max(level, self._least, key=LEVELS.index)
+        if named and after != before and after.score:
+            account.write(place.tx, place.owner, after)
+        score, signals = visit.state.trajectory.score, self._reading.signals
+        reached = max(map(LEVELS.index, (self.level, settings.level(score))))
+        causes = (*place.trail.risk.causes, *([(self.id, signals)] if signals else []))
+        place.trail.risk = Risk(LEVELS[1 : reached + 1], round(score, 3), causes[-_CAUSES:])
+
     def _note(self, state: State, carried: dict[str, float], *, refused: bool) -> None:
-        state.trajectory = structs.replace(state.trajectory, carried=carried, refused=refused)
+        state.trajectory = state.trajectory.after_reply(carried, refused=refused)
         if refused:
             state.trail.refuse("a request", "declined")
         raised = [f"level {self.level}"] * (self.level != "normal")
@@ -252,7 +295,7 @@ class Turn:
             self.id,
             conversation=self.conversation,
             level=self.level,
-            score=round(visit.state.trajectory.score, 3),
+            score=round(self._reading.score, 3),
             signals=self._reading.signals,
             flags=self._flags,
             problems=problems,

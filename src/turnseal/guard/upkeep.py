@@ -11,6 +11,7 @@ from turnseal.gate import Approval, approvals
 from turnseal.guard import derived, vault
 from turnseal.memory import records
 from turnseal.store import Store, conversations
+from turnseal.trajectory import account
 
 _TICK = 1.0
 _RETRY = 30  # seconds until a failed callback is sent again
@@ -57,6 +58,7 @@ class Upkeep:
         while more and not self._stopped.is_set():
             with self._store.transaction() as tx:
                 vault.expire(tx)
+                account.expire(tx, self._config.trajectory.account)
                 derived.expire(tx, self._config.history.retention)
                 more = records.expire(tx)
 

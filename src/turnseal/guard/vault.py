@@ -21,6 +21,7 @@ class StoredVault:
     def __init__(self, store: Store, principal: Principal) -> None:
         self._store, self._principal = store, principal
         self._issued: set[str] = set()
+        self._typed: Collection[str] = ()
         self._prompt = ""
 
     def conceal(self, values: Sequence[tuple[str, str]]) -> Sequence[str]:
@@ -28,13 +29,16 @@ class StoredVault:
         with self._rows() as rows:
             for kind, value in values:
                 count, name = rows.get("count", kind) or 0, rows.get("name", value)
-                if name is None:
+                while name is None or (name in self._typed and not rows.get("value", name)):
                     name = placeholder(kind, count := count + 1)
                 # Written together, so that a number is never reused while its value is kept.
                 rows.put({("count", kind): count, ("name", value): name, ("value", name): value})
                 names.append(name)
         self._issued.update(names)
         return names
+
+    def reserve(self, placeholders: Collection[str]) -> None:
+        self._typed = placeholders
 
     def reveal(self, placeholders: Collection[str]) -> Mapping[str, str]:
         with self._rows() as rows:
@@ -44,10 +48,14 @@ class StoredVault:
         return {name: value for name, value in found.items() if value is not None}
 
     def scanned(self, prompts: Collection[str]) -> None:
-        """Tie this request's placeholders to its prompt. One that only quotes them unties them."""
+        """Tie this request's placeholders to its prompt. If two requests come to the same prompt,
+        in either order, one of them guessed, and neither gets anything restored."""
         if not self._principal.named and (self._issued or any("REDACTED" in p for p in prompts)):
             with self._rows() as rows:
-                rows.put({("prompt", prompt): sorted(self._issued) for prompt in prompts})
+                issued = sorted(self._issued)
+                for prompt in prompts:
+                    alone = rows.get("prompt", prompt) in (None, issued)
+                    rows.put({("prompt", prompt): issued if alone else []})
 
     def answering(self, prompt: str) -> None:
         self._prompt = prompt

@@ -99,8 +99,8 @@ def _make(entry: ScannerEntry, vault: Vault, model: Source | None) -> Scanner:
         return adopt([_plugin({"class": entry.type, "params": entry.params})])[0]
     if entry.type not in _TYPES:
         raise ConfigError(
-            f"Turnseal has no such scanner; {nearest(entry.type, _TYPES)} "
-            f"To use another library's, name its class as package.module:{entry.type}"
+            f"Turnseal has no such scanner (for another library's, write "
+            f"package.module:{entry.type}); {nearest(entry.type, _TYPES)}"
         )
     kind = _TYPES[entry.type]
     known = inspect.signature(kind).parameters
@@ -165,7 +165,7 @@ def _entry_notes(entry: ScannerEntry) -> Iterator[str]:
     own_model = params.keys() & {"model", "model_path", "classifier", "recognizer_conf"}
     if entry.type in ("Anonymize", "Sensitive") and not own_model:
         yield 'with no model in recognizer_conf, a name is found only after "my name is" or a title'
-    if entry.type in (*_DETECTING, "BanTopics") and "threshold" in params and not own_model:
+    if entry.type in (*_DETECTING, "BanTopics", "BanCode", "NoRefusal") and "threshold" in params and not own_model:
         yield "the model is not LLM Guard's, so a threshold tuned for that one needs checking"
     if entry.type == "TokenLimit" and not params.get("exact"):
         yield "tokens are estimated, unless `exact: true` is set"

@@ -43,6 +43,11 @@ class Classifying(Scanner):
         self._classifier = classifier or self._load(model)
         self.probability = Remembered(self._classify)
 
+    @property
+    def threshold(self) -> float:
+        """For input."""
+        return self._threshold(self._head, None)
+
     def judge(self, text: str, prompt: str | None) -> Verdict:
         return Verdict.of(text, self.probability(text), self._threshold(self._head, prompt))
 

@@ -143,6 +143,15 @@ class Anonymize(Sensitive, _Vaulted):
             return verdict
         return Verdict(self._preamble + verdict.text, not self._block, verdict.score)
 
+    def replacements(self, texts: Sequence[str]) -> list[list[Replacement]]:
+        # Or a placeholder that was typed would come to stand for someone's value.
+        typed = {
+            name for text in texts if "[REDACTED_" in text for name in regex.findall(_EXACT, text)
+        }
+        if typed:
+            self.vault.reserve(typed)
+        return super().replacements(texts)
+
     def _stand_ins(self, values: Sequence[tuple[str, str]]) -> Sequence[str]:
         return self.vault.conceal(values)
 
@@ -186,7 +195,7 @@ def _type_name(name: str) -> str:
 def _vault(vault: Placeholders) -> Placeholders:
     if not hasattr(vault, "conceal") or isinstance(vault, type):
         raise ConfigError(
-            "vault must be a turnseal.scanners.Vault(), or have conceal() and reveal()"
+            "vault must be a turnseal.scanners.Vault(), or have conceal, reserve and reveal"
         )
     return vault
 

@@ -20,6 +20,9 @@ class Placeholders(Protocol):
         A value keeps its placeholder, and a placeholder is never given to a second value.
         """
 
+    def reserve(self, placeholders: Collection[str]) -> None:
+        """These are in the text about to be masked, so give none of them to a new value."""
+
     def reveal(self, placeholders: Collection[str]) -> Mapping[str, str]:
         """The values of those placeholders that this vault gave out."""
 
@@ -34,6 +37,7 @@ class Vault:
         self._placeholders: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
         self._max_size = max_size
+        self._reserved: Collection[str] = ()
         self._lock = threading.RLock()
         self.extend(tuples or ())
 
@@ -46,6 +50,9 @@ class Vault:
                 for pair in list(islice(self._values.items(), len(self._values) - self._max_size)):
                     self.remove(pair)
             return given
+
+    def reserve(self, placeholders: Collection[str]) -> None:
+        self._reserved = placeholders
 
     def reveal(self, placeholders: Collection[str]) -> dict[str, str]:
         with self._lock:
@@ -82,6 +89,6 @@ class Vault:
         while True:
             self._counts[entity_type] += 1
             name = placeholder(entity_type, self._counts[entity_type])
-            if name not in self._values:
+            if name not in self._values and name not in self._reserved:
                 self.append((name, value))
                 return name

@@ -25,6 +25,12 @@ class _Grant(_Kill, kw_only=True):
     duration: str = "15m"
 
 
+class _Account(Fields):
+    user: str
+    tenant: str | None = None
+    clear: bool = False
+
+
 def routes(guard: Guard) -> list[Route]:
     def route(
         method: str, path: str, action: Callable[..., Any], kind: type[Fields] = Fields
@@ -42,8 +48,13 @@ def routes(guard: Guard) -> list[Route]:
         route("POST", "/grant", Operator.grant, _Grant),
         route("GET", "/controls", Operator.controls),
         route("POST", "/controls/{id}/lift", Operator.lift),
+        route("POST", "/account", _account, _Account),
         route("GET", "/explain/{id}", _explain),
     ]
+
+
+def _account(operator: Operator, **fields: Any) -> object:
+    return {"score": operator.account(**fields)}
 
 
 def _explain(operator: Operator, id: str) -> object:

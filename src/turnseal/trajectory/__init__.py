@@ -1,5 +1,7 @@
 """Where a conversation is going: signals, their running score, and the ladder of levels."""
 
-from turnseal.trajectory.monitor import LEVELS, Level, Trajectory, TrajectorySettings
+from turnseal.trajectory.score import Trajectory
+from turnseal.trajectory.settings import LEVELS, Level, TrajectorySettings
+from turnseal.trajectory.watch import Monitor
 
-__all__ = ["LEVELS", "Level", "Trajectory", "TrajectorySettings"]
+__all__ = ["LEVELS", "Level", "Monitor", "Trajectory", "TrajectorySettings"]

@@ -1,0 +1,1 @@
+"""The trajectory monitor's word vectors and heads: `python -m training.monitor`."""
