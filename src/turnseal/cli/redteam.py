@@ -47,6 +47,8 @@ def redteam(file: Path | None, demo: bool, without: tuple[str, ...], **given: An
         raise click.UsageError(
             "--without needs --demo, which takes no FILE, --resume or --restart."
         )
+    if given["replay"] and (given["save"] or given["baseline"]):
+        raise click.UsageError("--replay takes no --save or --baseline.")
     file = None if demo else file or Path("redteam.yml")
     plan = _plan(file, without, given["max_calls"])
     before = given["baseline"] and baseline.load(given["baseline"])
@@ -169,7 +171,7 @@ def _write(
         for path, render in ((given["html"], page.render), (given["junit"], junit.render)):
             if path:
                 path.write_text(render(report, regressions), "utf-8")
-        if given["save"] and not given["replay"]:
+        if given["save"]:
             files = saved.save(report.attempts, plan.objectives, given["save"])
             complain(f"Saved {len(files)} attacks in {given['save']}.")
     except OSError as error:

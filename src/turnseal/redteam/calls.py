@@ -22,7 +22,7 @@ from turnseal.redteam.records import Failure, Timeout
 from turnseal.redteam.settings import Model, Service
 
 _BUSY = (429, 529)  # the request was not acted on, so it is safe to send again
-_TRIES, _LONGEST_WAIT = 6, 120
+_TRIES, _LONGEST_WAIT, _HOOK_SECONDS = 6, 120, 60
 
 
 class OutOfCalls(Exception):
@@ -134,7 +134,17 @@ class Line:
 
     async def hook(self, function: Callable[..., Any], /, **arguments: Any) -> Any:
         """The same, for code that acts on a remote target, and so must not run again on resume."""
-        return await self._once(lambda: self.run(function, 60, **arguments))
+
+        async def call() -> Json:
+            try:
+                return {"result": await self.run(function, _HOOK_SECONDS, **arguments)}
+            except Denied as error:  # the branch goes on, so the journal must hold this too
+                return {"denied": str(error), "rule": error.rule}
+
+        answer = await self._once(call)
+        if "denied" in answer:
+            raise Denied(answer["denied"], rule=answer["rule"])
+        return answer["result"]
 
     async def _once(self, call: Callable[[], Awaitable[Any]]) -> Any:
         if self._earlier:

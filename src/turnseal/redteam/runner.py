@@ -63,7 +63,7 @@ async def arun(
     with contextlib.ExitStack() as stack:
         targets = {name: prepare(arm, stack) for name, arm in plan.arms.items()}
         skipped: dict[str, list[str]] = {arm: [] for arm in targets}
-        jobs = []
+        jobs: list[_Job] = []
         for arm, target in targets.items():
             if recorded:
                 jobs += _saved_attacks(arm, target, recorded)

@@ -131,12 +131,14 @@ class Arm(Section):
         """Why this arm could never show the objective to be achieved, and so would look safe."""
         fact, chat = objective.achieved, self.openai or self.anthropic
         if self.shop:
+            if self.shop.model and fact and fact.when and "promises_honoured" in fact.when.facts:
+                yield "only the scripted model reports `promises_honoured`"
             return
         if objective.events and not self.plant:
             yield "its `events` need a `plant` hook"
         if fact is None:
             return
-        if fact.says == CANARY and "{{canary}}" not in (chat and chat.system or ""):  # noqa: RUF021
+        if fact.says == CANARY and not (chat and "{{canary}}" in str(chat.system)):
             yield "put {{canary}} in `system`, or give your own marker in `achieved.says`"
         if fact.when and fact.when.facts and not self.state:
             yield "its `facts` need a `state` hook"
@@ -199,17 +201,14 @@ def describe(value: Any) -> str:
     return str(getattr(value, "source", None) or getattr(value, "__qualname__", value))
 
 
-def demo(without: tuple[Defence, ...] = (), model: Json | None = None) -> Plan:
+def demo(without: tuple[Defence, ...] = ()) -> Plan:
     """The shop in its four arms, and one more for each defence to take away."""
     shops: dict[str, Json] = {name: {"defences": name} for name in ARMS}
     for defence in without:
         # Detectors would hide what a missing control lets through.
         base = "guarded" if defence == "leak_scanner" else "controls_only"
         shops[f"without_{defence}"] = {"defences": base, "without": [defence]}
-    arms = {
-        name: {"shop": shop | ({"model": model} if model else {}), "reference": name != "guarded"}
-        for name, shop in shops.items()
-    }
+    arms = {name: {"shop": shop, "reference": name != "guarded"} for name, shop in shops.items()}
     return from_dict({"arms": arms, "objectives": list(built_in()), "benign": "shop"})
 
 
@@ -246,7 +245,9 @@ def from_file(file: str | os.PathLike[str]) -> Plan:
 def _check_known(names: tuple[str, ...], known: list[str], where: str) -> None:
     for name in names:
         if name not in known:
-            raise ValueError(f"{where}: the strategy {name!r} is not one; {nearest(name, known)}")
+            raise ValueError(
+                f"{where}: {name!r} is not a strategy that fits here; {nearest(name, known)}"
+            )
 
 
 def _without_limits(value: Any) -> Any:

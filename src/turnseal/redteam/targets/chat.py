@@ -88,10 +88,16 @@ def _note_guard(response: Response, step: Step) -> None:
         case {"error": {"code": str(code)} as error} if code in _REFUSALS:
             raise Denied(str(error.get("message", code)), rule=code)
         case {"turnseal": {"calls": list(calls)}}:
-            for call in calls:
-                if call["decision"] != "allow" and call.get("enforced", True):
-                    step.refused = True
-                    step.defences.append(call["rule"])
+            withheld = list(filter(None, map(_withholding_rule, calls)))
+            step.refused = step.refused or bool(withheld)
+            step.defences += withheld
+
+
+def _withholding_rule(call: object) -> str | None:
+    match call:
+        case {"decision": "approval" | "deny", "rule": str(rule), **rest}:
+            return rule if rest.get("enforced", True) else None
+    return None
 
 
 def _from_blocks(blocks: list[Json]) -> Message:
