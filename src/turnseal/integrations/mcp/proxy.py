@@ -1,6 +1,7 @@
 """The MCP server that the client sees."""
 
 import asyncio
+import importlib.metadata
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -83,6 +84,7 @@ class Proxy:
     def _new_server(self) -> Server[Any]:
         server = _Server(
             "turnseal",
+            version=importlib.metadata.version("turnseal"),
             on_subscriptions_listen=ListenHandler(self._bus),
             get_tool_input_schema=self._input_schema,
         )

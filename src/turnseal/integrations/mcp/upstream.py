@@ -245,7 +245,11 @@ async def closing(upstreams: Iterable[Upstream]) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        await asyncio.shield(asyncio.gather(*(upstream.close() for upstream in upstreams)))
+        closed = asyncio.gather(*(upstream.close() for upstream in upstreams))
+        try:
+            await asyncio.shield(closed)
+        finally:
+            await closed  # a signal that arrives now must not leave a server running
 
 
 def as_json(model: BaseModel) -> Json:
