@@ -360,3 +360,13 @@ def test_what_would_go_around_the_guard_is_refused_with_its_cause(serve, provide
             assert response.status_code == 400, body
             assert cause in response.json()["error"]["message"]
     assert not provider.requests
+
+
+def test_responses_items_that_come_whole_only_at_the_end(serve, provider):
+    client, whole = Responses(serve(POLICY)[0], "streamed"), call("refund", amount=1) | THOUGHT
+    *events, last = client.upstream_events(whole | {"content": "Yes."})
+    unsigned = [e.replace('"signed-1"', "null") for e in events if '"output_index": 0' in e]
+    provider.script = [streaming(events[0], *unsigned, last)]
+    answer = client.ask([user("go")])
+    assert (answer.text, len(answer.calls)) == ("Yes.", 1)
+    assert answer.kept[0].encrypted_content == "signed-1"

@@ -199,7 +199,7 @@ def _content(message: Message) -> str | list[Json]:
 def _blocks(message: Message) -> list[Json]:
     blocks = []
     for part in message.parts or [_text(message.text)]:
-        if _SOURCE in part:
+        if _SOURCE in part and message.format == FORMAT:  # another codec would let a client set it
             blocks.append(part[_SOURCE] | {k: part[k] for k in MARKERS if k in part})
         elif part.get("text") != "":
             blocks.append(part)

@@ -106,6 +106,8 @@ class _Items(Events):
             known = self._items.get(index)
             if not known or (not known.finished and known.fields["type"] == item["type"]):
                 self._finish(index, item)
+            elif item["type"] == known.fields["type"] == "reasoning":  # or its signature only here
+                known.fields = item | {key: value for key, value in known.fields.items() if value}
         self._response, self.complete = response | {"id": self._response.get("id")}, True
 
     def _begin(self, index: int, start: Json) -> None:
