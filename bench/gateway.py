@@ -1,6 +1,7 @@
 """The gateway beside LiteLLM's proxy and a bare pass-through, to one local mock model.
 
     python bench/gateway.py --litellm PATH/TO/bin/litellm
+    python bench/gateway.py --protocols
 
 One worker each, 16 callers, and text that is never repeated. Linux only: it reads /proc.
 """
@@ -59,7 +60,25 @@ def mock(port):
         await response.write(b"data: [DONE]\n\n")
         return response
 
+    async def messages(request):
+        await request.read()
+        message = {"id": "m", "type": "message", "role": "assistant", "stop_reason": "end_turn"}
+        usage = {"input_tokens": 9, "output_tokens": 9}
+        content = [{"type": "text", "text": text()}]
+        return web.json_response(message | {"content": content, "usage": usage})
+
+    async def responses(request):
+        await request.read()
+        item = {"id": f"msg_{rng.getrandbits(96):x}", "type": "message", "role": "assistant"}
+        content = [{"type": "output_text", "text": text(), "annotations": []}]
+        output = [item | {"status": "completed", "content": content}]
+        usage = {"input_tokens": 9, "output_tokens": 9, "total_tokens": 18}
+        response = {"id": "r", "object": "response", "status": "completed"}
+        return web.json_response(response | {"output": output, "usage": usage})
+
     app = web.Application()
+    app.router.add_post("/v1/messages", messages)
+    app.router.add_post("/v1/responses", responses)
     app.router.add_post("/v1/chat/completions", chat)
     web.run_app(app, host="127.0.0.1", port=port, print=None, loop=uvloop.new_event_loop())
 
@@ -77,6 +96,11 @@ def bare(port, upstream):
 
     routes = [Route("/v1/chat/completions", chat, methods=["POST"])]
     uvicorn.run(Starlette(routes=routes, lifespan=lifespan), port=port, log_level="error")
+
+
+def cpu_seconds(pid):
+    clock = (~pid << 3) | 2  # what clock_getcpuclockid gives
+    return time.clock_gettime(clock)
 
 
 class Target:
@@ -122,8 +146,7 @@ class Target:
         return statistics.median(times) * 1000
 
     def cpu(self):
-        fields = Path(f"/proc/{self.pid}/stat").read_text().split()
-        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.pid)
 
     def megabytes(self):
         pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
@@ -145,6 +168,71 @@ async def measure(port, pid, size):
             await target.first_token(),
             target.megabytes(),
         )
+
+
+# Each protocol's path, its field for the history, and what a client keeps of a response.
+PROTOCOLS = {
+    "Chat Completions": ("chat/completions", "messages", lambda r: [r["choices"][0]["message"]]),
+    "Anthropic Messages": (
+        "messages",
+        "messages",
+        lambda r: [{"role": "assistant", "content": r["content"]}],
+    ),
+    "Responses": ("responses", "input", lambda r: r["output"]),
+}
+
+
+async def one_turn(session, ports, pid, protocol, history):
+    """The milliseconds that the gateway adds to a direct request, and its CPU milliseconds."""
+    (path, field, kept), times = PROTOCOLS[protocol], []
+    history.append({"role": "user", "content": text()})
+    data, cpu = json.dumps({"model": "m", field: history}), cpu_seconds(pid)
+    for port in ports:
+        start = time.perf_counter()
+        async with session.post(f"http://127.0.0.1:{port}/v1/{path}", data=data) as response:
+            content = await response.read()
+        times.append(time.perf_counter() - start)
+        assert response.status == 200, content
+    history += kept(json.loads(content))
+    return (times[1] - times[0]) * 1000, (cpu_seconds(pid) - cpu) * 1000
+
+
+async def by_protocol(ports, pid, rounds=20):
+    """One caller, taking the protocols in turn, so that noise falls on all alike."""
+    found = {(name, size): [] for name in PROTOCOLS for size in ("small", "large")}
+    headers = {"Authorization": f"Bearer {KEY}", "X-Turnseal-User": "ana"}
+    async with aiohttp.ClientSession(headers=headers) as session:
+        for _ in range(rounds):
+            histories = {name: [] for name in PROTOCOLS}
+            for turn in range(60):
+                for name in rng.sample(list(PROTOCOLS), len(PROTOCOLS)):
+                    large = await one_turn(session, ports, pid, name, histories[name])
+                    if turn >= 40:  # from 81 messages to 119
+                        found[name, "large"].append(large)
+                        found[name, "small"].append(await one_turn(session, ports, pid, name, []))
+    return {key: [*map(statistics.median, zip(*v, strict=True))] for key, v in found.items()}
+
+
+def compare_protocols(folder):
+    me = [sys.executable, str(Path(__file__).absolute())]
+    print("| Detectors | Protocol | 1 message: added | CPU | 100 messages: added | CPU |")
+    print("|---|---|---|---|---|---|")
+    with started([*me, "--role", "mock"], folder) as (direct, _, _):
+        serve = [sys.executable, "-m", "turnseal", "serve"]
+        serve += ["--upstream", f"http://127.0.0.1:{direct}/v1"]
+        for detectors, rounds in (("off", 20), ("on", 6)):
+            Path(folder, "turnseal.yml").write_text(f"detectors: {detectors}")
+            with started(serve, folder) as (port, pid, _):
+                found = uvloop.run(by_protocol((direct, port), pid, rounds))
+            for name in PROTOCOLS:
+                cells = [
+                    f"{ms:.2f} ms ({ms / base - 1:+.0%})"
+                    for size in ("small", "large")
+                    for ms, base in zip(
+                        found[name, size], found["Chat Completions", size], strict=True
+                    )
+                ]
+                print(f"| {detectors} | {name} | {' | '.join(cells)} |", flush=True)
 
 
 @contextlib.contextmanager
@@ -203,6 +291,7 @@ def compare(litellm, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--litellm", help="the litellm command, from its own environment")
+    parser.add_argument("--protocols", action="store_true", help="compare the three protocols")
     for hidden in ("--role", "--port", "--upstream"):
         parser.add_argument(hidden, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -212,4 +301,4 @@ if __name__ == "__main__":
         bare(int(args.port), args.upstream)
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            compare(args.litellm, scratch)
+            compare_protocols(scratch) if args.protocols else compare(args.litellm, scratch)
