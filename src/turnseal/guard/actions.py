@@ -10,6 +10,7 @@ from turnseal import audit, limits
 from turnseal.cases import Machine
 from turnseal.errors import ApprovalRequired, Denied, InvalidInput, Stopped, TooLarge
 from turnseal.gate import Approval, Decision, approvals, controls, origins, scope
+from turnseal.gate.gate import _Ruling
 from turnseal.gate.proposal import Proposal
 from turnseal.gate.trail import Place
 from turnseal.guard import stacking
@@ -147,8 +148,9 @@ class Actions:
         if proposal.rule is None or not core.enforced:
             return Held()
         with contextlib.suppress(_Rehearsed), core.visit(caller.principal, conversation) as visit:
-            # An assessment is quick, but knows nothing of approvals given or charges collected.
-            if core.gate.assess(visit.place, proposal)[0].decision == "allow":
+            # A preview is quick, but knows nothing of approvals given or charges collected.
+            ruling = _Ruling(core.gate, visit.place, proposal, "", False, None)
+            if ruling.preview(proposal.rule).decision == "allow":
                 raise _Rehearsed
             decision = self._authorize(visit.place, proposal, call)
             if decision.decision != "approval":

@@ -122,7 +122,8 @@ def _protect(agent: Agent[Any], ungated: frozenset[str], seen: set[int]) -> None
     seen.add(id(agent))
     ungated = agent.__dict__["_ungated"] = ungated | agent.__dict__.get("_ungated", frozenset())
     if not hasattr(agent, "_guarded"):
-        agent.__class__ = _guarded_class(agent.__class__)  # so that its clones are guarded too
+        base: Any = type(agent)
+        agent.__class__ = _guarded_class(base)  # so that its clones are guarded too
     if _LISTENER not in agent.input_guardrails:
         agent.input_guardrails = [_LISTENER, *agent.input_guardrails]
     tools = [_gated(tool, ungated, seen) for tool in agent.tools]
@@ -203,7 +204,7 @@ def _prompt(given: str | list[Any]) -> str:
 
 def _readable(result: Any) -> Any:
     """The runner shows the model `str(result)`, which only for data is the same as its JSON."""
-    is_data = isinstance(result, dict | list | tuple) or type(result).__str__ is object.__str__
+    is_data = isinstance(result, dict | list | tuple) or dataclasses.is_dataclass(result)
     return result if is_data or hasattr(result, "model_dump") else str(result)
 
 

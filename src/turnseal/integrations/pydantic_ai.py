@@ -22,7 +22,6 @@ from pydantic_ai.models import ModelRequestContext
 
 from turnseal.guard import runs
 from turnseal.guard.runs import Attempt, Withheld
-from turnseal.guard.session import as_text
 from turnseal.parsing import Json
 
 # Only the innermost `before` hook has the final arguments, and only `wrap` has every outcome.
@@ -96,13 +95,14 @@ class Turnseal(AbstractCapability[Any]):
 async def _read(attempt: Attempt, result: Any) -> Any:
     whole = result if isinstance(result, ToolReturn) else ToolReturn(result)
     part = ToolReturnPart(attempt.tool, whole.return_value)
+    text = whole.return_value if isinstance(whole.return_value, str) else part.model_response_str()
     texts, media = _split(whole.content)
-    value = whole.return_value if isinstance(whole.return_value, str) else part.model_response_str()
-    shown = await attempt.aread("\n".join([as_text(value), *texts]))
-    if shown is None:
-        return result
-    value = [shown, *part.files] if part.files else shown
-    return dataclasses.replace(whole, return_value=value, content=media or None)
+    changes: Json = {}
+    if (shown := await attempt.aread(text)) is not None:
+        changes["return_value"] = [shown, *part.files] if part.files else shown
+    if texts and (shown := await attempt.aread("\n".join(texts))) is not None:
+        changes["content"] = [shown, *media]
+    return dataclasses.replace(whole, **changes) if changes else result
 
 
 def _split(content: Any) -> tuple[list[str], list[Any]]:
