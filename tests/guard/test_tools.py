@@ -3,8 +3,10 @@ from decimal import Decimal
 
 import pytest
 
+from tests.chat import Model, call
 from tests.servers import free_port
 from turnseal import ApprovalRequired, Denied, Principal, RemoteGuard, Stopped
+from turnseal.guard.actions import Call
 from turnseal.identity.credentials import Credential
 
 POLICY = """
@@ -101,3 +103,41 @@ def test_an_unreachable_remote_guard_denies(ana):
     session = RemoteGuard(f"http://127.0.0.1:{free_port()}", "key").session(ana, "conv_1")
     with pytest.raises(Denied, match="no answer"):
         session.authorize("lookup")
+
+
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [
+        (None, "allow"),
+        ("converted", "allow"),
+        ("another id", "budgets"),
+        ("a larger amount", "budgets"),
+        ("too late", "budgets"),
+        ("frozen", "freeze"),
+    ],
+)
+def test_only_the_very_call_that_the_gateway_released_is_free(
+    make_guard, admin_key, ana, clock, change, rule
+):
+    guard = make_guard("tools: {refund: {effect: write, budgets: [{sum: args.amount, max: 9}]}}")
+    guard.chat(ana, "go", Model(call("refund", amount=5)))
+    real = {"converted": '{"amount": 5.0, "note": ""}', "a larger amount": '{"amount": 6}'}
+    wire_id, written = "call_1" if change == "another id" else "call_0", '{"amount": 5}'
+    made = Call("refund", real.get(change, written), wire_id=wire_id, written=written)
+    if change == "frozen":
+        guard.operator(admin_key).freeze()
+    clock.ahead = 601 * (change == "too late")
+    assert guard.session(ana).decide(made).rule == rule
+    assert not guard.session(ana).decide(made).released
+
+
+def test_holding_a_call_releases_and_charges_nothing(make_guard, admin_key, ana):
+    guard = make_guard("tools: {wipe: {effect: irreversible, budgets: [{max: 1}]}}")
+    session, wipe = guard.session(ana), Call("wipe")
+    approval = session.hold(wipe).id
+    assert session.hold(wipe).id == approval
+    guard.operator(admin_key).approve(approval)
+    assert session.hold(wipe).id is None
+    assert session.held(wipe).status == "approved"
+    assert session.decide(wipe).released
+    assert session.held(wipe).status == "executed"
