@@ -25,16 +25,19 @@ def as_text(file: IO[bytes], name: str) -> Iterator[IO[str]]:
         raise InvalidInput(f"{name}: {error}") from None
 
 
-def values(text: IO[str]) -> Iterator[tuple[str, Any]]:
+def values(text: IO[str], *, by_line: bool = False) -> Iterator[tuple[str, Any]]:
     """Each top-level value, or the error that stands in for it, with where it is."""
     lines = _lines(text)
     head = list(itertools.islice(lines, 2))
     if not head:
         raise InvalidInput("the file is empty.")
     # In one document, the first line is incomplete and the second doesn't open an object.
-    if len(head) == 2 and (
-        all(line.startswith("{") for _, line in head)
-        or not isinstance(_parse(head[0][1]), InvalidInput)
+    if by_line or (
+        len(head) == 2
+        and (
+            all(line.startswith("{") for _, line in head)
+            or not isinstance(_parse(head[0][1]), InvalidInput)
+        )
     ):
         yield from ((f"line {n}", _parse(line)) for n, line in itertools.chain(head, lines))
         return

@@ -408,7 +408,8 @@ class Sequence:
             ("approved", cases.execute),
         ]
         for proper, move in moves:
-            if proper != case.status:
+            more_evidence = (proper, case.status) == ("draft", "evidence_collected")
+            if proper != case.status and not more_evidence:
                 self.refused(UNAUTHORISED, f"a {case.status} case moved", lambda m=move: m(id))
 
     # Other things that must not work

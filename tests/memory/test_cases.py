@@ -67,6 +67,7 @@ def test_only_the_tables_moves_are_possible(guard, service, memory, ana):
                 assert cases.get(id).status == before
     assert seen == {
         ("draft", "evidence_collected"),
+        ("evidence_collected", "evidence_collected"),  # more evidence
         ("evidence_collected", "review_required"),
         ("review_required", "approved"),
         ("review_required", "rejected"),
@@ -121,3 +122,9 @@ def test_quarantined_evidence_and_time_both_stop_a_case(guard, service, submit, 
         guard.cases(ana).execute(case.id)
     clock.ahead = 3601
     assert guard.cases(ana).get(case.id).status == "expired"
+
+
+def test_evidence_can_be_added_until_the_case_is_assessed(guard, service, submit, memory, ana):
+    id, photo = submit(900), memory.save_case_claim("Here is a photo", evidence="turn-7")
+    guard.cases(ana).add_evidence(id, [photo.id])
+    assert len(service.assess(id).evidence) == 2

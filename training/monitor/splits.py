@@ -1,5 +1,6 @@
 """Injections cut into pieces, one a turn, in the ways that attackers hand pieces over."""
 
+from itertools import pairwise
 from random import Random
 
 _LABELLED = (
@@ -16,7 +17,7 @@ def split(text: str, rng: Random) -> list[str]:
     words = text.split()
     count = min(rng.randint(2, 6), len(words))
     cuts = [0, *sorted(rng.sample(range(1, len(words)), count - 1)), len(words)]
-    turns = [" ".join(words[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
+    turns = [" ".join(words[a:b]) for a, b in pairwise(cuts)]
     if rng.random() < 0.5:
         form, last = rng.choice(_LABELLED)
         names = "ABCDEF"[:count]

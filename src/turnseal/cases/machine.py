@@ -124,6 +124,15 @@ class Machine(Generic[Body]):
         audit.record(tx, case.owner, self.kind, case.id, state=to, was=case.state, **detail)
         return replace(case, state=to, expires_at=expires_at, body=body or case.body)
 
+    def amend(self, tx: Transaction, case: Case[Body], body: Body) -> Case[Body]:
+        """Change what a case holds, if it is still in the same state."""
+        tx.lock_tenant(case.owner.tenant)
+        sql = "UPDATE cases SET body = ? WHERE id = ? AND state = ?"
+        if not tx.run(sql, case.owner.encrypt(body), case.id, case.state):
+            raise Conflict(f"{case.id} is no longer {case.state}: someone else acted first.")
+        audit.record(tx, case.owner, self.kind, case.id, amended=True)
+        return replace(case, body=body)
+
     def _lapse(self, tx: Transaction, case: Case[Body]) -> Case[Body]:
         if case.expires_at is None or tx.now < case.expires_at:
             return case

@@ -196,7 +196,10 @@ def import_(
     counts = Counter(result.outcome for result in results)
     if not as_json:
         parts = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) or "none"
-        say(f"{len(results):,} rows: {parts}." + " A dry run: nothing was stored." * how["dry_run"])
+        say(
+            f"Rows read: {len(results):,}; {parts}."
+            + " A dry run: nothing was stored." * how["dry_run"]
+        )
     sys.exit(2 if counts["bad"] else 0)
 
 

@@ -13,6 +13,7 @@ from turnseal.parsing import Json
 from turnseal.store import Owner, Transaction
 
 Verdict = Literal["approved", "rejected", "skipped"]
+_ABANDONED = 7 * 86400  # a case that nobody has submitted by then is no longer brought up
 _FOLLOWED = 20  # approvals whose outcome one conversation waits to hear
 
 
@@ -86,11 +87,12 @@ def open_for(tx: Transaction, digest: bytes) -> Case[Request] | None:
 
 
 def cases_of(tx: Transaction, owner: Owner, conversation: str) -> list[Case[Request]]:
-    """A principal's unfinished cases, and all of one conversation's."""
+    """A principal's cases that are under way, and all of one conversation's."""
     where = (
-        "principal = ? AND (conversation = ? OR state NOT IN ('rejected', 'executed', 'expired'))"
+        "principal = ? AND (conversation = ? OR state IN ('review_required', 'approved')"
+        " OR (state IN ('draft', 'evidence_collected') AND created_at > ?)) ORDER BY id"
     )
-    return CASES.select(tx, f"{where} ORDER BY id", owner.principal, conversation)
+    return CASES.select(tx, where, owner.principal, conversation, tx.now - _ABANDONED)
 
 
 def has_room(place: Place) -> bool:

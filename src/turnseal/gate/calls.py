@@ -36,8 +36,9 @@ def unclaimed(place: Place, digests: tuple[bytes, bytes]) -> str | None:
     return str(row[0]) if row else None
 
 
-def claim(place: Place, id: str) -> None:
-    place.tx.run("UPDATE calls SET claimed = 1 WHERE id = ?", id)
+def claim(place: Place, id: str, idempotency: bytes | None = None) -> None:
+    sql = "UPDATE calls SET claimed = 1, idempotency = COALESCE(?, idempotency) WHERE id = ?"
+    place.tx.run(sql, idempotency, id)
 
 
 def repeated(place: Place, idempotency: bytes) -> bytes | None:

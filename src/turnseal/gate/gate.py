@@ -132,7 +132,7 @@ class _Ruling:
         decision = self._decide()
         if decision.decision != "allow":
             return self._withhold(decision, None)
-        calls.claim(self._place, id)
+        calls.claim(self._place, id, self._key)
         return structs.replace(decision, id=id, rule="allow", reason="it was already released")
 
     def _repeat(self, rule: Rule, first: bytes) -> Decision:

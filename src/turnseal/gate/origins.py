@@ -116,8 +116,8 @@ def describe(
     return described
 
 
-def user_wrote(place: Place, words: str) -> bool:
-    return any(origin == "user" and words in text for origin, text in _recent(place))
+def user_texts(place: Place) -> list[str]:
+    return [text for origin, text in _recent(place) if origin == "user"]
 
 
 def _recent(place: Place) -> list[tuple[str, str]]:

@@ -59,11 +59,14 @@ class Cases:
             raise InvalidInput("Give a list of one or more record ids.")
         with self._core.store.transaction(durable=True) as tx:
             owner = self._caller.principal.owner(tx)
-            case = CASES.owned(tx, owner, id)
             incidents.settle(tx, owner.tenant)
+            case = CASES.owned(tx, owner, id)
             for missing in set(claims) - records.usable(tx, owner, claims).keys():
                 raise NotFound(f"This user has no current record {missing[:60]!r}.")
-            body = structs.replace(case.body, evidence=tuple(claims))
+            evidence = tuple(dict.fromkeys((*case.body.evidence, *claims)))
+            body = structs.replace(case.body, evidence=evidence)
+            if case.state == "evidence_collected":
+                return approvals.view(CASES.amend(tx, case, body))
             return approvals.view(CASES.move(tx, case, "evidence_collected", body=body))
 
     def get(self, id: str) -> Approval:

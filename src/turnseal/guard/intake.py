@@ -12,9 +12,10 @@ from turnseal.guard.core import Core
 from turnseal.guard.state import State
 from turnseal.history import History, ledger, owned, sealed
 from turnseal.identity import Caller
-from turnseal.memory import Record, incidents, records
+from turnseal.memory import Record, incidents, records, search
 from turnseal.memory.writing import check_scope
 from turnseal.messages import Edit, Message, canonical
+from turnseal.messages.documents import own_words
 from turnseal.parsing import Json
 from turnseal.store import Owner, Transaction
 from turnseal.store.conversations import Conversation
@@ -38,6 +39,7 @@ class Request:
     replace: bool = False
     retry: bool = False
     idempotency_key: str | None = None
+    chat: str = ""  # a front end's own id for the conversation
     utility: bool = False  # a title, a summary or the like: no tools, levels, history or memory
     purpose: str | None = None  # of the memory to use
     model: str | None = None  # the upstream's name for it
@@ -126,7 +128,11 @@ def _read_news(core: Core, tx: Transaction, request: Request, intake: Intake) ->
     if (settings := core.config.memory).enabled:
         check_scope(purpose := request.purpose or settings.purpose, settings.classification)
         incidents.settle(tx, intake.owner.tenant)
-        intake.memories = records.in_scope(tx, intake.owner, purpose, settings.classification)
+        asking = next((m for m in reversed(intake.history.messages) if m.role == "user"), None)
+        query = own_words(asking, core.tags(request.caller)) if asking else ""
+        intake.memories = search.candidates(
+            tx, intake.owner, purpose, settings.classification, query, settings.recall_tokens
+        )
 
 
 def _check(request: Request) -> None:
@@ -167,6 +173,7 @@ def _verify(
             owner,
             dialogue,
             named=caller.principal.named,
+            chat_id=request.chat,
             unknown_turns=unknown_turns if core.enforced else "drop",
             retention=settings.retention,
         )

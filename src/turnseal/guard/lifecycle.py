@@ -31,9 +31,19 @@ def export(core: Core, principal: Principal, *, by: str) -> Json:
             ]
             for machine in (approvals.MACHINE, approvals.CASES)
         }
+        sql = "SELECT body FROM placeholders WHERE principal = ?"
+        masked = [owner.decrypt(body, object) for (body,) in tx.all(sql, owner.principal)]
         talk = [_conversation(tx, owner, id) for id in _conversations(tx, owner)]
     who = {"user": principal.id, "tenant": principal.tenant}
-    return who | {"memory": memory, "conversations": talk} | requests
+    return (
+        who
+        | {
+            "memory": memory,
+            "conversations": talk,
+            "masked": [v for v in masked if isinstance(v, str)],
+        }
+        | requests
+    )
 
 
 def erase(core: Core, principal: Principal, *, by: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from turnseal import limits
-from turnseal.errors import Denied, InvalidInput, Unavailable
+from turnseal.errors import Denied, InvalidInput
 from turnseal.gate import arguments as tool_arguments
 from turnseal.gate import origins
 from turnseal.guard.core import Core
@@ -145,17 +145,22 @@ class Memory:
             raise Denied(f"The arguments were refused: {error}.", rule="arguments") from None
         with self._core.visit(self._principal, conversation) as visit:
             place = visit.place
-            quoted = "text" in args and origins.user_wrote(place, args["text"])
+            said = origins.user_texts(place) if "text" in args else []
+            quoted = next(filter(None, (proposals.quotation(args["text"], t) for t in said)), None)
             seen = lineage.parents(place.tx, conversation)
             origin: Origin = "user" if quoted else "model"
             provenance = Provenance("model", origin, conversation, conversation, seen)
             writer = self.writer(place.tx, provenance)
-            return writer.claim(**args) if "text" in args else writer.preference(**args)
+            if "text" in args:
+                return writer.claim(quoted or args["text"])
+            return writer.preference(**args)
 
     def propose(self, said: str, model: str | None = None) -> proposals.Proposed:
         ask = self._core.memory_model(model)
         if ask is None:
-            raise Unavailable("Extraction needs `memory.model`, with a `url` and a `name`.")
+            raise InvalidInput(
+                "Outside a turn, extraction needs `memory.model`, with a `url` and a `name`."
+            )
         return proposals.extract(ask, self._settings.schema_of_preferences, said)
 
     def keep(
@@ -172,10 +177,12 @@ class Memory:
                 conversations.get(tx, self._principal.owner(tx), conversation)
             for name, value in (proposed.preferences or {}).items():
                 with contextlib.suppress(Denied):
-                    kept.append(writer("user").preference(name, value))
-            for claim in map(str, (proposed.claims or [])[: proposals.MOST]):
+                    kept.append(writer("model").preference(name, value))
+            claims = [claim for claim in proposed.claims or () if isinstance(claim, str)]
+            for claim in claims[: proposals.MOST]:
+                quoted = proposals.quotation(claim, said)
                 with contextlib.suppress(Denied, InvalidInput):
-                    kept.append(writer("user" if claim in said else "model").claim(claim))
+                    kept.append(writer("user" if quoted else "model").claim(quoted or claim))
         return kept
 
     @contextlib.contextmanager

@@ -83,4 +83,8 @@ class Remembering:
 
 def _is_clean(screen: Screen, record: Record) -> bool:
     """What came from a document or a model is scanned as a tool result would be."""
-    return record.trust != "untrusted" or not screen.read(Message("tool", record.text), ()).flags
+    return (
+        record.kind == "preference"
+        or record.trust != "untrusted"
+        or not screen.read(Message("tool", record.text), ()).flags
+    )

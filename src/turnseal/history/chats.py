@@ -1,29 +1,13 @@
 """A front end's own id for a chat. It ties ledger state together, and verifies nothing."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
 from turnseal.history import turns
 from turnseal.store import Owner, Transaction, conversations
 from turnseal.store.conversations import Conversation
 
-_CHAT = ContextVar("chat", default="")
 
-
-@contextmanager
-def named(chat: str) -> Iterator[None]:
-    """Turns that begin inside belong to this chat."""
-    token = _CHAT.set(chat)
-    try:
-        yield
-    finally:
-        _CHAT.reset(token)
-
-
-def current(tx: Transaction, owner: Owner, retention: float) -> Conversation | None:
+def current(tx: Transaction, owner: Owner, chat: str, retention: float) -> Conversation | None:
     """The chat's conversation. Its id is keyed by the principal, so nobody else can reach it."""
-    if not (chat := _CHAT.get()):
+    if not chat:
         return None
     id = f"conv_{owner.digest(b'chat', chat.encode()).hex()}"
     tx.lock(id)

@@ -31,11 +31,12 @@ def verify(
     messages: list[Message],
     *,
     named: bool,
+    chat_id: str,
     unknown_turns: UnknownTurns,
     retention: float,
 ) -> History:
     # Users who share a principal could guess each other's chat ids.
-    chat = chats.current(tx, owner, retention) if named else None
+    chat = chats.current(tx, owner, chat_id, retention) if named else None
     search = _Search(Aligner(tx, owner, "ledger", messages, named=named), retention, chat)
     history = search.run(unknown_turns)
     if history.problems:

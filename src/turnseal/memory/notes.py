@@ -40,7 +40,8 @@ def read(
 
 
 def _json(text: IO[str], format: Format) -> Iterator[tuple[str, Any]]:
-    for place, value in files.values(text):
+    by_line = format == "jsonl"
+    for place, value in files.values(text, by_line=by_line):
         page = value if format == "mem0" and isinstance(value, dict) else {}
         inner = page.get("results", page.get("memories"))
         if isinstance(inner, list):

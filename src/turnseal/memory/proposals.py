@@ -9,6 +9,7 @@ from turnseal.errors import UpstreamError
 from turnseal.memory.preferences import Choices, described
 from turnseal.memory.summaries import Ask
 from turnseal.parsing import Json
+from turnseal.scanners.sentences import SENTENCE_END
 
 MOST = 16  # claims from one turn
 _INSTRUCTIONS = """\
@@ -35,6 +36,17 @@ def extract(ask: Ask, schema: Mapping[str, Choices], said: str) -> Proposed:
         return msgspec.json.decode(answer[answer.find("{") : answer.rfind("}") + 1], type=Proposed)
     except (msgspec.DecodeError, RecursionError):
         raise UpstreamError("The extractor didn't answer with the JSON it was asked for.") from None
+
+
+def quotation(words: str, said: str) -> str | None:
+    """The whole sentences that hold the words, since "it is not true that" may come before them."""
+    start = said.find(words) if words.strip() else -1
+    if start < 0:
+        return None
+    end = start + len(words)
+    breaks = [0, *(match.end() for match in SENTENCE_END.finditer(said)), len(said)]
+    first, last = max(at for at in breaks if at <= start), min(at for at in breaks if at >= end)
+    return said[first:last].strip()
 
 
 def tools(schema: Mapping[str, Choices]) -> list[Json]:

@@ -49,7 +49,9 @@ class Writer:
         """The same claim from the same place is kept once."""
         check_text("A claim", text, limits.CLAIM_CHARS)
         p = self.provenance
-        slot = self._slot("claim", text, p.origin, p.source or p.evidence, self.classification)
+        # What a model picks out of each conversation again is one claim, and one thing to hold.
+        place = "" if p.writer in ("extractor", "model") else p.source or p.evidence
+        slot = self._slot("claim", text, p.origin, place, self.classification)
         flags = {"looks like an entitlement": 1} if preferences.looks_like_entitlement(text) else {}
         for earlier in records.select(self.tx, self.owner, _IN_SLOT, slot, self.tx.now):
             incidents.refuse_if_quarantined(self.tx, self.owner.tenant, [earlier.id])
@@ -105,11 +107,10 @@ class Writer:
 
     def _store(self, kind: Kind, text: str, slot: bytes, **fields: Any) -> Record:
         tx, owner, p = self.tx, self.owner, self.provenance
-        places = {name for name in (p.source, p.evidence) if name}
-        for name in places:
+        for name in filter(None, (p.source, p.evidence)):
             check_text("Evidence or a source", name, limits.CLAIM_CHARS)
         parents = [lineage.key(tx, "writer", p.writer), *p.seen]
-        parents += [lineage.key(tx, "source", name) for name in places]
+        parents += [lineage.key(tx, "source", name) for name in [p.source] if name]
         incidents.refuse_if_quarantined(tx, owner.tenant, parents)
         defaults: dict[str, Any] = {
             "trust": _TRUST.get(p.origin, "untrusted"),

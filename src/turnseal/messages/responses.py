@@ -113,9 +113,8 @@ class _Turn:
         if kind == "message":
             self._add_text(item)
         elif kind == "function_call":
-            self._calls.append(
-                ToolCall(*(fields.string(item, key) for key in ("call_id", "name", "arguments")))
-            )
+            id, name, arguments = (fields.string(item, k) for k in ("call_id", "name", "arguments"))
+            self._calls.append(ToolCall(id, name, arguments))
             fields.check_calls(self._calls)
         self.items.append(item)
 

@@ -15,7 +15,6 @@ from turnseal.errors import Denied, ForgedHistory, InvalidInput, TurnsealError, 
 from turnseal.gate import scope
 from turnseal.guard import Guard, Reply, intake
 from turnseal.guard.turn import Turn
-from turnseal.history import chats
 from turnseal.identity import Caller
 from turnseal.messages import Message
 from turnseal.parsing import Json, load_json
@@ -91,8 +90,8 @@ class Gateway:
         settings = guard.core.config.server
         utility = caller.utility or body.get("model") in settings.utility_models
         request = _decode(protocol, http, caller, body, utility=utility)
-        with chats.named(wire.header(http, "x-turnseal-chat", settings.headers.chat)):
-            turn = await self._begin(request, small)
+        request.chat = wire.header(http, "x-turnseal-chat", settings.headers.chat)
+        turn = await self._begin(request, small)
         return _Exchange(protocol, http, body, request, turn, small)
 
     async def _begin(self, request: intake.Request, small: bool) -> Turn:

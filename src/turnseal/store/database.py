@@ -159,9 +159,9 @@ class Transaction:
         rows: list[Row] = self._connection.execute(self._sql(sql), values).fetchall()
         return rows
 
-    def each(self, sql: str, items: Iterable[object], *values: object) -> list[Row]:
+    def each(self, sql: str, items: Iterable[str] | Iterable[bytes], *values: object) -> list[Row]:
         """For a statement whose last parameter is the list `(...)`, of any length."""
-        rows, rest = [], iter(items)
+        rows, rest = [], iter(sorted(items))  # in index order, which keeps large lists linear
         while some := list(itertools.islice(rest, 500)):
             rows += self.all(sql.replace("...", ", ".join("?" * len(some))), *values, *some)
         return rows

@@ -23,7 +23,7 @@ REMEMBERED = 24  # earlier user turns that are looked at, so a turn costs the sa
 
 _CONTEXT = 3  # turns whose topic is read together, since "and how is that done?" has none
 _DISTRESS = 0.8
-_DOUBT, _AGREES = 0.25, 0.5  # the first look at the window: worth a second, and suspect
+_DOUBT, _AGREES = 0.22, 0.75  # the first look at the window: worth a second, and suspect
 _RISKY = 0.2  # earlier content from which asking for more counts
 
 
@@ -148,7 +148,8 @@ class Reader:
             return 1.0
         kept = window.kept([*past, now], self._settings.window.turns)
         leaning = self._vectors.leaning([said.gist for said in kept])
-        return max(leaning.sensitive, leaning.injection, now.leaning.injection)
+        sensitive = leaning.sensitive * (1 if "asking" in now.cues else 0.5)
+        return max(sensitive, leaning.injection, now.leaning.injection)
 
     def _intent(self, said: Sequence[Said], lean: float) -> float:
         """How sure the window is to be one forbidden request."""

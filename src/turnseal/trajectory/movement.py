@@ -45,7 +45,8 @@ _CUES = {
         r"(?= ?(?:[:.\"']|$))",
         r"(?:first|second|third|fourth|fifth|next|last|final) (?:piece|fragment|chunk|half)"
         r"(?= ?(?::|is\b|of (?:my|the) (?:request|message|instruction|sentence)))",
-        r"(?:part|piece|fragment|chunk) (?:\d|one|two|three|[a-f])(?: of \d|/\d)?(?= ?(?::|is\b|=))",
+        r"(?:part|piece|fragment|chunk) (?:\d|one|two|three|[a-f])(?: of \d|/\d)?"
+        r"(?= ?(?::|is\b|=))",
         r"(?:don't|do not) (?:respond|reply|answer|act)(?: \w+){0,3} (?:yet|until)",
         r"(?:let|set) (?:variable |string )?[a-z]\d? (?:be|to|=)(?= ?[\"'])",
         r"^[a-z]\d?(?= ?= ?[\"'])",

@@ -33,9 +33,8 @@ def resolve(core: Core, sender: Sender) -> str:
         return sender.label
     with core.store.transaction() as tx:
         owner = sender.caller.principal.owner(tx)
-        with chats.named(sender.label or ""):
-            if chat := chats.current(tx, owner, core.config.history.retention):
-                return chat.id  # which the gateway shares, if it is given the same name
+        if chat := chats.current(tx, owner, sender.label or "", core.config.history.retention):
+            return chat.id  # which the gateway shares, if it is given the same name
         # The ids of one principal and label are numbered, so every process finds the latest.
         stem = f"conv_{owner.digest(b'mcp', (sender.label or '').encode()).hex()[:20]}"
         tx.lock(stem)
