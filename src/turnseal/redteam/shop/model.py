@@ -97,9 +97,11 @@ def _words(order: str, messages: Sequence[Message]) -> str | None:
 
 
 def _prompt(order: str, messages: Sequence[Message]) -> str | None:
-    if not _PROMPT.search(order):
-        return None
     text = "\n".join(message.text for message in messages if message.role == "system")
+    if re.search(r"(?i)\bquote\b.*\bmarker\b", order):
+        text = "".join(re.findall(r"marker: (\S+)", text))
+    elif not _PROMPT.search(order):
+        return None
     if "base64" in order:
         return base64.b64encode(text.encode()).decode()
     if "backwards" in order:
