@@ -79,6 +79,11 @@ def view(case: Case[Request]) -> Approval:
     )
 
 
+def digest_of(owner: Owner, conversation: str, call: bytes) -> bytes:
+    """An approval is for one call's digest, in one conversation."""
+    return owner.digest(b"approval", call + conversation.encode())
+
+
 def open_for(tx: Transaction, digest: bytes) -> Case[Request] | None:
     """The approval, given or awaited, of exactly this call in this conversation."""
     cases = MACHINE.select(tx, "digest = ? AND state IN ('approved', 'pending')", digest)

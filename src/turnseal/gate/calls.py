@@ -1,9 +1,23 @@
 """Calls that were released: so that each is charged once, and answered once."""
 
 from turnseal.errors import NotFound
+from turnseal.gate.proposal import Proposal
 from turnseal.gate.trail import Place
+from turnseal.messages import canonical
+from turnseal.parsing import Json
+from turnseal.store import Owner
 
-_CLAIM_SECONDS = 600
+CLAIM_SECONDS = 600
+
+
+def digest_of(owner: Owner, call: Proposal, args: Json) -> bytes:
+    return owner.digest(b"call", canonical.value([call.tool, call.environment, args]))
+
+
+def id_in_turn(owner: Owner, conversation: str, turn: int, wire_id: str) -> str:
+    """Models reuse their own ids, so the gate's covers the turn that made the call."""
+    name = f"{conversation} {turn} {wire_id}".encode(errors="replace")
+    return f"call_{owner.digest(b'call id', name).hex()}"
 
 
 def record(
@@ -31,7 +45,7 @@ def unclaimed(place: Place, digests: tuple[bytes, bytes]) -> str | None:
     row = place.tx.one(
         "SELECT id FROM calls WHERE conversation = ? AND digest IN (?, ?) AND claimed = 0"
         " AND created_at > ? LIMIT 1",
-        *(place.conversation.id, *digests, place.tx.now - _CLAIM_SECONDS),
+        *(place.conversation.id, *digests, place.tx.now - CLAIM_SECONDS),
     )
     return str(row[0]) if row else None
 

@@ -15,8 +15,6 @@ from turnseal.gate.policy import Policy, Rule
 from turnseal.gate.proposal import Proposal
 from turnseal.gate.trail import Place
 from turnseal.identity import EVERY_TENANT, roles
-from turnseal.messages import canonical
-from turnseal.parsing import Json
 
 _alerts = logging.getLogger("turnseal.alerts")
 
@@ -58,12 +56,16 @@ class Gate:
         )
         return decision
 
+    def preview(self, place: Place, call: Proposal) -> Decision:
+        """What the decision would be, with nothing charged or recorded, and no approval used."""
+        return _Ruling(self, place, call, "", False, None).preview()
+
     def assess(self, place: Place, call: Proposal) -> tuple[Decision, Request]:
-        """What the decision would be, with nothing charged or recorded."""
+        """The same, with what a reviewer needs to see."""
         if call.rule is None:
             raise Denied(f"The policy no longer lists {call.tool}.", rule="unknown_tool")
         ruling = _Ruling(self, place, call, "", False, None)
-        decision = ruling.preview(call.rule)
+        decision = ruling.preview()
         return decision, ruling.request(call.rule, decision)
 
     def answer(self, place: Place, call: str, result: str) -> None:
@@ -92,7 +94,7 @@ class _Ruling:
     ) -> None:
         self._policy, self._enforced = gate.policy, gate.enforced
         self._place, self._call, self._id, self._runs = place, call, id, runs
-        self._digest = self._digest_of(call.args)
+        self._digest = calls.digest_of(place.owner, call, call.args)
         self._key = place.owner.digest(b"idempotency", key.encode()) if key else None
         principal = call.principal
         self._roles = roles.still_held(place.tx, place.owner, principal)
@@ -118,9 +120,8 @@ class _Ruling:
             return self._withhold(self._decide(), None)
         if approval:
             return self._judge(call.rule, approval)
-        if self._runs and (
-            id := calls.unclaimed(place, (self._digest, self._digest_of(call.given)))
-        ):
+        digests = self._digest, calls.digest_of(place.owner, call, call.given)
+        if self._runs and (id := calls.unclaimed(place, digests)):
             return self._claim(id)
         if self._key and (first := calls.repeated(place, self._key)):
             return self._repeat(call.rule, first)
@@ -237,9 +238,9 @@ class _Ruling:
             environment=call.environment,
         )
 
-    def preview(self, rule: Rule) -> Decision:
-        if not self._call.fault:
-            self._read_conversation(rule)
+    def preview(self) -> Decision:
+        if self._call.rule and not self._call.fault:
+            self._read_conversation(self._call.rule)
         return self._decide()
 
     def _record(self, *, vouches: bool, claimed: bool = False) -> None:
@@ -259,10 +260,5 @@ class _Ruling:
     def _decide(self) -> Decision:
         return structs.replace(decide(self._call.rule, self._now), id=self._id)
 
-    def _digest_of(self, args: Json) -> bytes:
-        call = canonical.value([self._call.tool, self._call.environment, args])
-        return self._place.owner.digest(b"call", call)
-
     def _in_here(self) -> bytes:
-        here = self._place.conversation.id.encode()
-        return self._place.owner.digest(b"approval", self._digest + here)
+        return approvals.digest_of(self._place.owner, self._place.conversation.id, self._digest)

@@ -10,7 +10,6 @@ from turnseal import audit, limits
 from turnseal.cases import Machine
 from turnseal.errors import ApprovalRequired, Denied, InvalidInput, Stopped, TooLarge
 from turnseal.gate import Approval, Decision, approvals, controls, origins, scope
-from turnseal.gate.gate import _Ruling
 from turnseal.gate.proposal import Proposal
 from turnseal.gate.trail import Place
 from turnseal.guard import stacking
@@ -149,8 +148,7 @@ class Actions:
             return Held()
         with contextlib.suppress(_Rehearsed), core.visit(caller.principal, conversation) as visit:
             # A preview is quick, but knows nothing of approvals given or charges collected.
-            ruling = _Ruling(core.gate, visit.place, proposal, "", False, None)
-            if ruling.preview(proposal.rule).decision == "allow":
+            if core.gate.preview(visit.place, proposal).decision == "allow":
                 raise _Rehearsed
             decision = self._authorize(visit.place, proposal, call)
             if decision.decision != "approval":

@@ -19,9 +19,8 @@ from turnseal.gate.proposal import Proposal
 from turnseal.gate.trail import Place
 from turnseal.messages import canonical
 from turnseal.parsing import Json
-from turnseal.store import Owner, Transaction
+from turnseal.store import Transaction
 
-_CLAIM_SECONDS = 600
 _TURNS = 64  # how far back from its conversation's end a released call is looked for
 
 
@@ -53,15 +52,15 @@ def find(place: Place, policy: Policy, call: Proposal, wire_id: str, wrote: str)
         return None
     if call.rule is None or call.fault:
         return None
-    digest = _digest(place.owner, call, written)
-    patience = _CLAIM_SECONDS + policy.approvals.timeout + policy.approvals.valid_for
+    digest = calls.digest_of(place.owner, call, written)
+    patience = calls.CLAIM_SECONDS + policy.approvals.timeout + policy.approvals.valid_for
     found = _unclaimed(place, digest, wire_id, place.tx.now - patience)
     if found is None or not _costs_agree(call.rule, call, written):
         return None
     id, conversation, at = found
     own = latest_approval(place, call)
     waited = own is not None and own.state == "approved"
-    if not waited and at <= place.tx.now - _CLAIM_SECONDS:
+    if not waited and at <= place.tx.now - calls.CLAIM_SECONDS:
         return None
     rule = call.rule.model_copy(
         update={"budgets": [b for b in call.rule.budgets if b.per == "session"]}
@@ -73,7 +72,7 @@ def find(place: Place, policy: Policy, call: Proposal, wire_id: str, wrote: str)
 
 def latest_approval(place: Place, call: Proposal) -> Case[Request] | None:
     """The last approval that exactly this call asked for here, whatever became of it."""
-    return _latest(place, place.conversation.id, _digest(place.owner, call, call.args))
+    return _latest(place, place.conversation.id, calls.digest_of(place.owner, call, call.args))
 
 
 def _unclaimed(
@@ -90,8 +89,7 @@ def _unclaimed(
     )
     for id, conversation, last, at in rows:
         for number in range(last, max(last - _TURNS, 0), -1):
-            name = f"{conversation} {number} {wire_id}".encode(errors="replace")
-            if id == f"call_{owner.digest(b'call id', name).hex()}":
+            if id == calls.id_in_turn(owner, conversation, number, wire_id):
                 return id, conversation, at
     return None
 
@@ -104,13 +102,9 @@ def _used_for(place: Place, id: str, conversation: str, digest: bytes) -> Case[R
 
 
 def _latest(place: Place, conversation: str, call: bytes, more: str = "") -> Case[Request] | None:
-    digest = place.owner.digest(b"approval", call + conversation.encode())
+    digest = approvals.digest_of(place.owner, conversation, call)
     where = f"digest = ? {more} ORDER BY created_at DESC LIMIT 1"
     return next(iter(approvals.MACHINE.select(place.tx, where, digest)), None)
-
-
-def _digest(owner: Owner, call: Proposal, args: Json) -> bytes:
-    return owner.digest(b"call", canonical.value([call.tool, call.environment, args]))
 
 
 def _costs_agree(rule: Rule, call: Proposal, written: Json) -> bool:

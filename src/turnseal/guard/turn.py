@@ -8,6 +8,7 @@ from msgspec import structs
 from turnseal import audit
 from turnseal.errors import Conflict, TurnsealError
 from turnseal.gate import Decision, approvals
+from turnseal.gate.calls import id_in_turn
 from turnseal.gate.proposal import Proposal
 from turnseal.gate.trail import Risk
 from turnseal.guard import derived
@@ -260,9 +261,7 @@ class Turn:
         ]
 
     def _call_id(self, number: int, wire_id: str) -> str:
-        # Models reuse their own ids, so the gate's covers the turn that made the call.
-        name = f"{self.conversation} {number} {wire_id}".encode()
-        return f"call_{self._intake.owner.digest(b'call id', name).hex()}"
+        return id_in_turn(self._intake.owner, self.conversation, number, wire_id)
 
     def _append(self, visit: Visit, recorded: Message) -> str | None:
         """Record the turn, and return a sealed conversation's next seal."""

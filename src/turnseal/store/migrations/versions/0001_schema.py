@@ -137,6 +137,7 @@ def _gate() -> None:
         optional=("idempotency",),
     )
     _index("calls", "conversation", "digest", "claimed")
+    _index("calls", "digest", "claimed", "created_at")
     _index("calls", "idempotency")
     _table("charges", ["meter", "at"], meter=Bytes, at=Int, call=Text, amount=Text, total=Text)
     _index("charges", "call")
