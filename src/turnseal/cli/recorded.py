@@ -1,77 +1,19 @@
 """turnseal scan and turnseal replay"""
 
-import sys
-import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from turnseal.cli import options
 from turnseal.cli.output import complain, say, say_json, table
-from turnseal.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from turnseal.cli.rows import BadRow, Row
+from turnseal.cli.reading import Reading
 
 _LISTED = 20  # rows in a readable summary
 _files = click.argument(
     "files", nargs=-1, required=True, type=click.Path(dir_okay=False, path_type=Path)
 )
-
-
-class _Reading:
-    """The rows of some files, with a progress bar, and the exit code that they earn."""
-
-    def __init__(self, files: Sequence[Path], as_json: bool) -> None:
-        self.rows = self.bad = 0
-        self._files, self._as_json = files, as_json
-        self._started = time.perf_counter()
-
-    def __iter__(self) -> Iterator["Row"]:
-        from turnseal.cli import rows
-
-        for row in self._all():
-            if isinstance(row, rows.Row):
-                self.rows += 1
-                yield row
-                continue
-            self.bad += 1
-            complain(row.error)
-            if self._as_json:
-                say_json(row)
-
-    @property
-    def pace(self) -> str:
-        seconds = time.perf_counter() - self._started
-        return f"in {seconds:.1f} s ({self.rows / seconds:,.0f} a second)"
-
-    def exit(self, found: bool) -> NoReturn:
-        if self.bad:
-            complain(f"{self.bad:,} of {self.rows + self.bad:,} rows could not be read.")
-        sys.exit(2 if self.bad else int(found))
-
-    def _all(self) -> Iterator["Row | BadRow"]:
-        from rich.console import Console
-        from rich.markup import escape
-        from rich.progress import Progress
-
-        from turnseal.cli import rows
-
-        console = Console(stderr=True)
-        hidden = not console.is_terminal or (self._as_json and sys.stdout.isatty())
-        with Progress(
-            console=console, transient=True, disable=hidden, redirect_stdout=False
-        ) as bar:
-            for path in self._files:
-                try:
-                    file = bar.open(path, "rb", description=escape(path.name))
-                except OSError as error:
-                    raise InvalidInput(f"{path}: {error.strerror}") from None
-                with file:
-                    yield from rows.read(file, str(path))
 
 
 @click.command()
@@ -92,7 +34,7 @@ def scan(files: Sequence[Path], config: Path | None, as_json: bool) -> None:
     screen = Screen(settings) if settings.detectors else None
     if screen is None:
         complain("The config has `detectors: false`, so nothing can be flagged.")
-    reading, causes, listed, flagged = _Reading(files, as_json), Counter[str](), [], 0
+    reading, causes, listed, flagged = Reading(files, as_json), Counter[str](), [], 0
     for row in reading:
         result = recorded.scan(screen, settings, row.messages)
         flagged += result.flagged
@@ -123,7 +65,7 @@ def replay(files: Sequence[Path], config: Path | None, as_json: bool) -> None:
     from turnseal.guard.recorded import Rehearsal
 
     rehearsal = Rehearsal(options.load(config))
-    reading, causes, calls = _Reading(files, as_json), Counter[str](), 0
+    reading, causes, calls = Reading(files, as_json), Counter[str](), 0
     listed: list[Sequence[object]] = []
     for row in reading:
         decisions = rehearsal.replay(row.principal, row.messages)

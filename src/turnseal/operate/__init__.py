@@ -1,0 +1,1 @@
+"""Tools for running a deployment: fitting its thresholds to recorded traffic."""
