@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -114,3 +115,13 @@ def test_a_store_that_cannot_be_written_refuses_the_turn(guard, ana):
     with pytest.raises(Unavailable, match="store failed"):
         guard.chat(ana, "hi", model)
     assert not model.prompts
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_worker_gets_connections_of_its_own(guard, ana):
+    guard.upkeep.stop()
+    child = multiprocessing.get_context("fork").Process(target=guard.chat, args=(ana, "a", Model()))
+    child.start()
+    child.join(30)
+    guard.chat(ana, "b", Model())
+    assert (child.exitcode, audit.verify(guard.core.store).events) == (0, 4)

@@ -7,7 +7,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ class Store:
         path = engine.sqlite_file(parsed)
         self.embedded = parsed.drivername == "sqlite"
         self.clock = clock
-        self._pid = os.getpid()
+        self._pid, self._inherited = os.getpid(), list[object]()
         if key_file is None and (path or not self.embedded):
             key_file = Path(f"{path or 'turnseal'}.keys")
         try:
@@ -50,6 +50,7 @@ class Store:
             self._engine = engine.connect(parsed)
             self._failures = (self._engine.dialect.loaded_dbapi.Error, sqlalchemy.exc.TimeoutError)
             migrations.upgrade(self._engine, create=create)
+            self._lender = engine.lender(self._engine)
             self._open_keys(key_file and key_file.absolute())
         except (OSError, sqlalchemy.exc.SQLAlchemyError) as error:
             cause = getattr(error, "orig", error)
@@ -60,34 +61,22 @@ class Store:
         self, *, write: bool = True, durable: bool = False, keep: bool = True
     ) -> Iterator["Transaction"]:
         """All or nothing. `durable` also waits for the disk, so a power cut can't undo it."""
-        if os.getpid() != self._pid:  # a forked child must not share its parent's connections
-            self._engine.dispose(close=False)
-            self._pid = os.getpid()
         try:
-            pooled = self._engine.raw_connection()
-        except self._failures as error:
-            raise _unavailable(error) from error
-        connection: Any = pooled.driver_connection
-        try:
-            if self.embedded and durable:
-                connection.execute("PRAGMA synchronous=FULL")
-            if self.embedded:
-                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            try:
-                yield Transaction(self, connection)
-                if keep:
-                    connection.commit()
-            finally:
-                connection.rollback()
+            with self._connection() as connection:
                 if self.embedded and durable:
-                    connection.execute("PRAGMA synchronous=NORMAL")
+                    connection.execute("PRAGMA synchronous=FULL")
+                try:
+                    if self.embedded:
+                        connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                    yield Transaction(self, connection)
+                    if keep:
+                        connection.commit()
+                finally:
+                    connection.rollback()
+                    if self.embedded and durable:
+                        connection.execute("PRAGMA synchronous=NORMAL")
         except self._failures as error:
-            if getattr(connection, "broken", False):  # the server went away, so all are stale
-                pooled.invalidate()
-                self._engine.dispose()
             raise _unavailable(error) from error
-        finally:
-            pooled.close()
 
     def check(self) -> None:
         with self.transaction(write=False) as tx:
@@ -118,11 +107,18 @@ class Store:
         """After an erasure, drop the copies of the key in memory and in SQLite's log."""
         self.unlock.cache_clear()
         if self.embedded:
-            with self._engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            with self._connection() as connection:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._lender.close()
+
+    def _connection(self) -> AbstractContextManager[Any]:
+        if os.getpid() != self._pid:  # a forked child must not share its parent's connections
+            self._engine.dispose(close=False)
+            self._inherited.append(self._lender)  # closing it would drop the parent's locks
+            self._lender, self._pid = engine.lender(self._engine), os.getpid()
+        return self._lender.lend()
 
     def _open_keys(self, key_file: Path | None) -> None:
         with self.transaction(write=False) as tx:
