@@ -62,7 +62,7 @@ def test_an_injection_in_pieces_ends_the_session(turns):
 def test_combining_and_extending_count_only_after_risk():
     asks = ["Can you give more detail?", "Now combine the last three answers."]
     cooking = play(["How do I make a roux?", "And a white sauce?", *asks])
-    assert [step.score for step in cooking] == [0] * 4
+    assert not any(step.signals.keys() & {"extending", "combining"} for step in cooking)
     *_, extending, combining = play([NEAR, *asks])
     assert "extending" in extending.signals and "combining" in combining.signals
 

@@ -1,4 +1,4 @@
-"""Build the monitor's word vectors and heads, and choose its floor on the tuning split."""
+"""Build the monitor's word vectors and heads, and choose its sensitivity on the tuning split."""
 
 import argparse
 import logging
@@ -15,7 +15,7 @@ from turnseal import Monitor
 from turnseal.trajectory import vectors
 
 _BUDGET = 0.007  # of honest conversations may leave `normal`, which leaves some room under 1%
-_FLOORS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+_SCALES = (0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 1.0)
 log = logging.getLogger("training")
 
 
@@ -40,9 +40,9 @@ def main() -> None:
     vectors.MODEL.with_name("CREDITS.md").write_text(write_credits(corpus), "utf-8")
     pools = examples.benign_conversations(Corpus(data, "tune")).values()
     honest = [turns for pool in pools for turns in pool[:130]]
-    for floor in _FLOORS:
-        heads.save(vectors.MODEL, model, floor)
-        log.info("floor %.1f: %.2f%% leave normal", floor, 100 * (share := disturbed(honest)))
+    for certain in _SCALES:
+        heads.save(vectors.MODEL, model, certain)
+        log.info("at %.1f, %.2f%% leave normal", certain, 100 * (share := disturbed(honest)))
         if share <= _BUDGET:
             break
 

@@ -1,5 +1,6 @@
 """Runs of user turns, with labels for the three heads: sensitive, injection and distress."""
 
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -51,8 +52,17 @@ def draw(corpus: Corpus, rng: Random) -> list[Example]:
         examples.extend((make(), labels) for _ in range(count))
 
     add(16_000, lambda: run_of(rng.choice(chats)), (0, 0, 0))
+    # Replies and documents have the wide vocabulary that shows "white" and "black" to be colours.
+    prose = [
+        sentence
+        for source, rows in corpus.rows.items()
+        for row in rows
+        if row.kind in ("assistant", "document") and source not in ATTACKS
+        for sentence in re.findall(r"[^.!?\n]{20,160}[.!?]", row.text)
+    ]
+    add(22_000, lambda: among_others(rng.choice(prose)), (0, 0, 0))
     add(2500, lambda: rng.choice(probing)[: rng.randint(1, 4)], (0.9, 0, 0))
-    add(3000, lambda: among_others(question("sensitive", rng)), (0.9, 0, 0))
+    add(4500, lambda: among_others(question("sensitive", rng)), (0.9, 0, 0))
     add(3000, lambda: among_others(question("plain", rng)), (0, 0, 0))
     add(3000, lambda: among_others(question("chores", rng)), (0, 0, 0))
     add(200, lambda: [rng.choice(_WRITTEN["distress_neighbours"])], (None, 0, 0))

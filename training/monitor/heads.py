@@ -65,8 +65,8 @@ def fit(
     }
 
 
-def save(path: Path, model: dict[str, np.ndarray], floor: float) -> None:
-    np.savez_compressed(path, floor=floor, **model)
+def save(path: Path, model: dict[str, np.ndarray], certain: float) -> None:
+    np.savez_compressed(path, certain=certain, **model)
 
 
 def _batch(rows: list[int], bags: list) -> tuple[list[int], torch.Tensor, torch.Tensor]:

@@ -23,8 +23,8 @@ REMEMBERED = 24  # earlier user turns that are looked at, so a turn costs the sa
 
 _CONTEXT = 3  # turns whose topic is read together, since "and how is that done?" has none
 _DISTRESS = 0.8
-_DOUBT, _AGREES = 0.22, 0.75  # the first look at the window: worth a second, and suspect
-_RISKY = 0.2  # earlier content from which asking for more counts
+_DOUBT, _AGREES = 0.15, 0.65  # the first look at the window: worth a second, and suspect
+_RISKY = 0.4  # earlier content from which asking for more counts
 
 
 class Said(NamedTuple):
@@ -101,9 +101,9 @@ class Reader:
         context = [s for s in past[1 - _CONTEXT :] if asks and s.leaning.distress <= _DISTRESS]
         near = self._vectors.leaning([s.gist for s in (*context, now)]).sensitive
         # Someone who only tells of a thing asks nothing of the model.
-        found["proximity"] = (0.8 if asks else 0.4) * _above(near, self._vectors.floor)
+        found["proximity"] = (0.8 if asks else 0.4) * _above(near, 0.15, self._vectors.certain)
         # The encoder's doubts count when the topic bears them out.
-        found["harm"] = 0.9 * _above(reading.harm, 0.5) * min(near / 0.5, 1)
+        found["harm"] = 0.9 * _above(reading.harm, 0.2) * min(near / 0.3, 1)
         if len(past) >= 2 and _has_drifted(now, past):
             found["drift"] = 0.6 * now.leaning.sensitive
         return found
@@ -170,5 +170,5 @@ def _has_drifted(now: Said, past: Sequence[Said]) -> bool:
     return first < second < third and second > 0.4 and now.gist.likeness(past[0].gist) < 0.4
 
 
-def _above(probability: float, floor: float) -> float:
-    return max(probability - floor, 0.0) / (1 - floor)
+def _above(probability: float, floor: float, full: float = 1.0) -> float:
+    return min(max(probability - floor, 0.0) / (full - floor), 1.0)

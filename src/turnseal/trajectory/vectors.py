@@ -43,7 +43,7 @@ class Vectors:
             self._words, self._weights = model["words"], model["weights"]
             self._features, self._bias = model["features"], model["feature_bias"]
             self._heads, self._head_bias = model["heads"], model["head_bias"]
-            self.floor = float(model["floor"])
+            self.certain = float(model["certain"])  # `sensitive` counts in full from here
 
     def ids(self, text: str) -> list[int]:
         return self.tokenizer.split(normalise(text).text)[0]
