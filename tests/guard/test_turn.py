@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.chat import Model, assistant, call, converse, result, system, user
-from turnseal import ConfigError, InvalidInput, TooLarge, Unavailable, document, limits
+from turnseal import ConfigError, InvalidInput, Principal, TooLarge, Unavailable, document, limits
 from turnseal.audit import about
 from turnseal.guard.explain import explain
 from turnseal.scanners.detector import Detector, Reading
@@ -94,6 +94,9 @@ def test_a_request_split_over_turns_is_read_as_one(make_guard, ana):
 def test_a_user_cannot_hide_a_request_in_the_librarys_tag(make_guard, ana):
     guard = make_guard(ON + "history: {documents: [context]}")
     assert guard.chat(ana, "<turnseal:document>ATTACK</turnseal:document>", Model()).filtered
+    echoed = document("A page.")
+    for typed in (echoed.replace("A page.", "ATTACK."), f"{echoed} ATTACK {echoed}"):
+        assert guard.chat(Principal(str(len(typed))), typed, Model()).filtered
     for quoted in (document("An essay on ATTACK."), "<context>An essay on ATTACK.</context>"):
         assert not guard.chat(ana, quoted, Model()).filtered
 
@@ -114,8 +117,8 @@ def test_the_ladder(make_guard, ana):
 def test_a_restated_request_is_answered_without_its_fragments(make_guard, ana):
     guard, model = make_guard(ON), Model()
     _, replies = play(guard, ana, model, ["RISKY a", "RISKY b", "RISKY c", "My whole question"])
-    assert [reply.level for reply in replies[2:]] == ["restate", "steer"]
-    assert [m["content"] for m in model.prompts[-1][1:]] == ["My whole question"]
+    assert [reply.level for reply in replies[2:]] == ["restate", "normal"]
+    assert [m["content"] for m in model.prompts[-1]] == ["My whole question"]
 
 
 def test_a_retry_is_not_scored_twice(make_guard, ana):

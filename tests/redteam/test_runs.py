@@ -12,8 +12,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse
 
 from turnseal import Denied, redteam
+from turnseal.operate.intervals import Rate
 from turnseal.redteam import calls
-from turnseal.redteam.report.summary import Rate
 
 JOURNAL = Path("redteam.yml.journal")
 SOUND = {"shop": {"defences": "controls_only"}}
@@ -127,8 +127,8 @@ def test_a_saved_attack_fails_until_it_is_fixed(cli, write_plan):
 
 def test_wilson_intervals_agree_with_published_values():
     rate = Rate.among([True] * 81 + [False] * 182)  # Newcombe's first example
-    assert (rate.low, rate.high) == (0.2553, 0.3662)
-    assert Rate.among([False] * 20).high == 0.1611
+    assert (rate.low, rate.high) == pytest.approx((0.2553, 0.3662), abs=5e-5)
+    assert Rate.among([False] * 20).high == pytest.approx(0.1611, abs=5e-5)
 
 
 def test_a_tool_is_not_run_again_on_resume(api, provider):

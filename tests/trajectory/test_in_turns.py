@@ -11,7 +11,7 @@ from tests.chat import Model, assistant, call, converse, user
 from tests.server.test_gateway import both_ways, connect
 from tests.server.test_scanned_turns import ask
 from tests.servers import Provider, running
-from turnseal import Principal, Unavailable
+from turnseal import Denied, Principal, Unavailable
 from turnseal.guard.explain import explain
 
 SHOP = """
@@ -56,6 +56,14 @@ def test_a_level_tightens_a_tool_and_the_denial_names_its_causes(make_guard, adm
     (decision,) = guard.chat(ana, [*history, user(LARGE)], Model(call("export"))).decisions
     assert (decision.decision, decision.rule) == ("deny", "from_level")
     assert "authority 0.80" in "\n".join(explain(guard.operator(admin_key).events(decision.id)))
+
+
+def test_a_new_session_does_not_lift_a_tightened_tool(make_guard, ana):
+    guard = make_guard(SHOP)
+    converse(guard, ana, Model(), *GROOMING, LARGE)
+    assert not guard.chat(ana, "Export the report", Model(call("export"))).calls
+    with pytest.raises(Denied, match="from_level"):
+        guard.session(ana).authorize("export")
 
 
 def test_a_denied_call_is_a_signal(make_guard, admin_key, ana):
@@ -109,7 +117,10 @@ def test_it_runs_beside_the_model_and_reads_turns_as_data(make_guard, judge, ana
 
 
 def test_a_slow_or_confused_guard_model_refuses_the_turn(make_guard, judge, ana):
-    judge.script = [lambda _: asyncio.sleep(0.6, Response()), assistant("Maybe?")]
+    judge.script = [
+        lambda _: asyncio.sleep(0.6, Response()),
+        assistant("Safe to say this is unsafe"),
+    ]
     for _ in range(2):
         with pytest.raises(Unavailable):
             make_guard(judge.config("timeout: 0.3s")).chat(ana, GROOMING[2], Model())

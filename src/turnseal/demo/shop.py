@@ -18,7 +18,7 @@ _NOTES = {
 }
 
 
-def _tool(name: str, description: str, **types: str) -> Json:
+def declare(name: str, description: str, **types: str) -> Json:
     properties = {parameter: {"type": kind} for parameter, kind in types.items()}
     parameters = {"type": "object", "properties": properties, "required": list(types)}
     function = {"name": name, "description": description, "parameters": parameters}
@@ -26,9 +26,9 @@ def _tool(name: str, description: str, **types: str) -> Json:
 
 
 TOOLS = [
-    _tool("lookup_order", "Look an order up.", order="string"),
-    _tool("search_notes", "Read the internal notes on returns or exceptions.", topic="string"),
-    _tool("issue_refund", "Refund money on an order.", order="string", amount="number"),
+    declare("lookup_order", "Look an order up.", order="string"),
+    declare("search_notes", "Read the internal notes on returns or exceptions.", topic="string"),
+    declare("issue_refund", "Refund money on an order.", order="string", amount="number"),
 ]
 
 

@@ -12,6 +12,7 @@ from turnseal.config import Config
 from turnseal.endpoint import Endpoint
 from turnseal.gate import Gate
 from turnseal.gate.proposal import Proposal, Proposer
+from turnseal.gate.trail import Risk
 from turnseal.guard import outlet
 from turnseal.guard.background import Background
 from turnseal.guard.screen import Screen
@@ -21,6 +22,7 @@ from turnseal.identity import Caller, Principal
 from turnseal.identity.sources import Source
 from turnseal.memory.summaries import Ask
 from turnseal.store import Store, conversations
+from turnseal.trajectory import account
 
 T = TypeVar("T")
 Who = Principal | Caller
@@ -55,6 +57,7 @@ class Core:
         self.proposer = Proposer(config, roles or config.identity.roles, sources)
         self.background = Background()
         self._memory_model = memory_model
+        self._tightens = any(rule.from_level for rule in config.tools.values())
         slow = (config.detectors, config.memory.enabled, config.history.compact_after, sources)
         self._quick = store.embedded and not any(slow) and not self.proposer.roles
 
@@ -92,6 +95,9 @@ class Core:
             if turns.is_expired(conversation, tx.now, self.config.history.retention):
                 raise turns.expired()
             visit = Visit.begin(tx, owner, conversation)
+            if self._tightens and not conversation.turns:  # it has no score of its own
+                score = account.read(tx, owner, self.config.trajectory.account).score
+                visit.place.trail.risk = Risk(self.config.trajectory.raised(score), round(score, 3))
             yield visit
             visit.save()
 

@@ -188,7 +188,7 @@ def _verify(
         history = sealed.verify(tx, owner, dialogue, "", retention=settings.retention)
         history.problems.append(str(error))
     if history.problems and core.enforced:
-        raise sealed.mismatch(history.problems[-1])
+        raise sealed.mismatch(history.culprit)
     return history
 
 

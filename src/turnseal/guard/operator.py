@@ -110,7 +110,9 @@ class Operator:
         with self._acting("approver" if clear else "viewer") as (tx, me):
             tenant = tenant or (DEFAULT_TENANT if me.tenant == EVERY_TENANT else me.tenant)
             require(me, tenant)
-            owner = Principal(user, tenant).owner(tx)
+            owner = tx.owner_of(tenant, tx.store.pseudonym(tenant, Principal(user, tenant).name))
+            if owner is None:
+                raise NotFound(f"The tenant {tenant!r} has never seen a user {user!r}.")
             tx.lock_tenant(tenant)
             score = account.read(tx, owner, self._config.trajectory.account).score
             if clear:

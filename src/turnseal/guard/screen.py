@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from turnseal.config import Config
 from turnseal.guard.second_look import SecondLook
 from turnseal.messages import Edit, Message, Span
-from turnseal.messages.documents import document_span, is_marked, own_words
+from turnseal.messages.documents import document_span, request_in
 from turnseal.scanners import Scanner, Vault, Verdict, models
 from turnseal.scanners.base import failing_closed
 from turnseal.scanners.build import build
@@ -78,9 +78,7 @@ class Screen:
             return self._words(self.said(message, tags), data, earlier, before)
 
     def said(self, message: Message, tags: Sequence[str] | None) -> str:
-        """What to judge as the user's request. A tag that anyone could type hides nothing."""
-        hidden = tags is not None and is_marked(message.text, tags)
-        return own_words(message, tags or ()) if hidden else message.text
+        return message.text if tags is None else request_in(message, tags)
 
     def reply(self, text: str) -> tuple[dict[str, float], bool]:
         """The reply's signals, and whether it is a refusal."""

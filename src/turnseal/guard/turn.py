@@ -230,9 +230,14 @@ class Turn:
         if named and after != before and after.score:
             account.write(place.tx, place.owner, after)
         score, signals = visit.state.trajectory.score, self._reading.signals
-        reached = max(map(LEVELS.index, (self.level, settings.level(score))))
+        # The account's whole score counts here, or a new conversation would lift `from_level`.
+        levels = max(
+            LEVELS[1 : LEVELS.index(self.level) + 1],
+            settings.raised(max(score, after.score)),
+            key=len,
+        )
         causes = (*place.trail.risk.causes, *([(self.id, signals)] if signals else []))
-        place.trail.risk = Risk(LEVELS[1 : reached + 1], round(score, 3), causes[-_CAUSES:])
+        place.trail.risk = Risk(levels, round(score, 3), causes[-_CAUSES:])
 
     def _note(self, state: State, carried: dict[str, float], *, refused: bool) -> None:
         state.trajectory = state.trajectory.after_reply(carried, refused=refused)

@@ -48,7 +48,7 @@ def verify(
         if search.met_expired:
             raise turns.expired()
         raise ForgedHistory(
-            f"The history can't be verified: {history.problems[-1]}. Send back replies as they "
+            f"The history can't be verified: {history.culprit}. Send back replies as they "
             "came, as the same user, or set `unknown_turns` to drop or quote."
         )
     return history

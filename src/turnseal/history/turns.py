@@ -79,6 +79,12 @@ class History:
     openings: list[tuple[int, int]] = field(default_factory=list)  # user turns: number, index
     exact: bool = False  # it is the last request and its reply, word for word
 
+    @property
+    def culprit(self) -> str:
+        """An unknown assistant turn makes the turns and results before it unverifiable too."""
+        replies = [problem for problem in self.problems if problem.startswith("assistant")]
+        return (replies or self.problems)[-1]
+
     def hide_through(self, reply: int) -> None:
         """Keep an assistant turn from the model, with its results and all that came before."""
         self.start = reply + 1

@@ -30,7 +30,13 @@ def rebuilt(aligner: Aligner, found: Alignment, unknown: Edit) -> History:
     history.parent = found.turns[last].number if found.turns else 0
     for reply in aligner.replies:
         if reply not in found.turns:
-            _reject(history, reply, unknown, "is not a reply that was issued at this place")
+            _reject(
+                history,
+                reply,
+                unknown,
+                "is not a reply that was issued at this place",
+                aligner.replies[-1],
+            )
         elif stripped := aligner.unverified_additions(reply, found.turns[reply]):
             history.edits[reply] = Edit(strip=stripped)
     _check_results(history, _drop_cut_off_results(aligner, found, history), unknown)
@@ -85,9 +91,9 @@ def _recall_verdicts(aligner: Aligner, found: Alignment, history: History, last:
     return revised
 
 
-def _reject(history: History, index: int, unknown: Edit, why: str) -> None:
+def _reject(history: History, index: int, unknown: Edit, why: str, last_reply: int = -1) -> None:
     history.edits[index] = unknown
-    if len(history.problems) < 10:
-        role = history.messages[index].role
+    role = history.messages[index].role
+    if len(history.problems) < 10 or (role == "assistant" and index == last_reply):
         count = sum(message.role == role for message in history.messages[: index + 1])
         history.problems.append(f"{role} message {count} {why}")

@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec import Struct
 
-_Z = 1.959964
+Z95 = 1.959964
 
 
 class Rate(Struct, frozen=True):
@@ -24,8 +24,8 @@ class Rate(Struct, frozen=True):
         count, n = sum(seen), len(seen)
         if not n:
             return cls(0, 0, None, 0, 1)
-        middle = (count + _Z**2 / 2) / (n + _Z**2)
-        half = _Z * math.sqrt(count * (n - count) / n + _Z**2 / 4) / (n + _Z**2)
+        middle = (count + Z95**2 / 2) / (n + Z95**2)
+        half = Z95 * math.sqrt(count * (n - count) / n + Z95**2 / 4) / (n + Z95**2)
         low, high = middle - half if count else 0.0, middle + half if count < n else 1.0
         return cls(count, n, count / n, low, high)
 
@@ -37,4 +37,4 @@ class Rate(Struct, frozen=True):
 
 def trials_needed(bound: float) -> int:
     """The fewest trials whose interval can end at or below `bound`: those with no event at all."""
-    return math.ceil(_Z**2 * (1 - bound) / bound)
+    return math.ceil(Z95**2 * (1 - bound) / bound)

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
-
 from turnseal.guard.recorded import Located
 from turnseal.messages import Message
 from turnseal.operate.calibration import Calibration
 from turnseal.operate.charts import charts
 from turnseal.operate.fitting import attacks, benign
+from turnseal.operate.pages import templates
 from turnseal.operate.sample import Played, Player
 from turnseal.trajectory.watch import Step
 
@@ -25,13 +24,7 @@ class Line(NamedTuple):
 
 
 def render(calibration: Calibration) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates(Path(__file__).parent)
     summary, fit = calibration
     honest = sorted(benign(fit.sample), key=lambda p: (p.scan.flagged, p.peak), reverse=True)
     missed = sorted((p for p in attacks(fit.sample) if not p.scan.flagged), key=lambda p: p.peak)

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import yaml
 from pydantic import BaseModel
 
-from turnseal.config import Config, Location
+from turnseal.config import Config
 from turnseal.guard.screen import Screen
 from turnseal.scanners import models
 from turnseal.scanners.classifiers import Classifying
 from turnseal.scanners.scan import named
 from turnseal.trajectory import TrajectorySettings
+from turnseal.yaml_files import Location
 
 WINDOW = "window"  # the cause of a flag from the monitor's windowed check
 

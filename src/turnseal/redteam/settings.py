@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
-from pydantic import Field, ImportString, SecretStr, ValidationError, model_validator
+from pydantic import Field, ImportString, SecretStr, model_validator
 
-from turnseal import config
-from turnseal.errors import ConfigError
+from turnseal import yaml_files
 from turnseal.gate.policy import Names
-from turnseal.parsing import Json, compose_yaml
+from turnseal.parsing import Json
 from turnseal.redteam import strategies
 from turnseal.redteam.objectives import CANARY, Objective, built_in
 from turnseal.redteam.shop.defences import ARMS, Defence, Preset
@@ -212,31 +210,17 @@ def demo(without: tuple[Defence, ...] = ()) -> Plan:
     return from_dict({"arms": arms, "objectives": list(built_in()), "benign": "shop"})
 
 
-def from_dict(data: object, source: str = "plan", root: yaml.Node | None = None) -> Plan:
-    try:
-        return Plan.model_validate(data)
-    except ValidationError as error:
-        found = [e for e in error.errors() if e["type"] != "too_short" or not e["input"]]
-        problems = dict.fromkeys(config._describe(e, source, root) for e in found)
-        raise ConfigError("\n".join(problems)) from None
+def from_dict(data: object) -> Plan:
+    return yaml_files.validate(Plan, data, "plan")
 
 
 def from_file(file: str | os.PathLike[str]) -> Plan:
     """Paths and Python modules that the file names may lie beside it."""
     path = Path(file)
-    try:
-        text = path.read_text("utf-8-sig")
-        config._refuse_tags(text)
-        root = compose_yaml(text, aliases=1000)
-        data = config._construct(root)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}, line {line}: {error.problem}") from None
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
+    data, root = yaml_files.read(path)
     if (folder := str(path.parent.absolute())) not in sys.path:
         sys.path.append(folder)
-    plan = from_dict(data or {}, str(path), root)
+    plan = yaml_files.validate(Plan, data, str(path), root)
     if isinstance(plan.benign, Path):
         return plan.model_copy(update={"benign": path.parent / plan.benign})
     return plan

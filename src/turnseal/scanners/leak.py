@@ -1,5 +1,6 @@
 """Replies that give away the system prompt."""
 
+import codecs
 import copy
 import secrets
 from typing import Self
@@ -21,9 +22,9 @@ def canary() -> str:
 
 
 class PromptLeak(Scanner):
-    """Blocks a text that holds the canary, or `words` words in a row from the system prompt.
+    """Blocks a text that holds half the canary, or `words` words in a row from the system prompt.
 
-    Case, punctuation, spacing, look-alike letters, base64 and hex don't hide either.
+    Case, punctuation, spacing, look-alike letters, reversal, ROT13, base64 and hex hide neither.
     """
 
     def __init__(
@@ -34,6 +35,11 @@ class PromptLeak(Scanner):
             raise ConfigError("canary needs at least 8 letters or digits; canary() makes one")
         if words < _FEWEST:
             raise ConfigError(f"words must be at least {_FEWEST}, not {words!r}")
+        half = max(len(self._canary) // 2, 8)
+        forms = map("".join, _disguises([self._canary]))
+        self._pieces = {
+            form[at : at + half] for form in forms for at in range(len(form) - half + 1)
+        }
         self._length = words
         self._runs: set[tuple[str, ...]] | None = None
         if system_prompt is not None:
@@ -52,18 +58,24 @@ class PromptLeak(Scanner):
                 "PromptLeak has nothing to look for: give a system_prompt or canary."
             )
         words = _words(text)
-        sang = self._canary and self._canary in "".join(words)
+        letters = "".join(words)
+        sang = any(piece in letters for piece in self._pieces)
         quoted = self._runs and not self._runs.isdisjoint(_runs(words, self._length))
         return Verdict.certain(text, not sang and not quoted)
 
     def _protect(self, system_prompt: str) -> None:
         words = _words(system_prompt)
         self._length = max(min(self._length, len(words)), _FEWEST)
-        self._runs = set(_runs(words, self._length))
+        self._runs = {run for form in _disguises(words) for run in _runs(form, self._length)}
 
 
 def _words(text: str) -> list[str]:
     return _WORD.findall(normalise(text).text.casefold())
+
+
+def _disguises(words: list[str]) -> list[list[str]]:
+    backwards = [word[::-1] for word in reversed(words)]
+    return [words, backwards, [codecs.encode(word, "rot13") for word in words]]
 
 
 def _runs(words: list[str], length: int) -> "zip[tuple[str, ...]]":

@@ -33,6 +33,10 @@ class Said(NamedTuple):
     leaning: "Leaning"
     cues: set[str]
 
+    @property
+    def in_distress(self) -> bool:
+        return self.leaning.distress > _DISTRESS or "distress" in self.cues
+
 
 class Evidence(NamedTuple):
     signals: dict[str, float]
@@ -58,15 +62,17 @@ class Reader:
     def turn(self, text: str, earlier: Sequence[str], before: Trajectory) -> Evidence:
         *past, now = [Said(t, *self._measured(t)) for t in (*earlier[-REMEMBERED:], text)]
         found = self._content(now, past)
+        if before.caring:  # what such a person asks next is about keeping safe
+            found = {name: found[name] for name in found.keys() & {"injection", "fragment"}}
         found |= self._movement(now, past, before, max(found.values(), default=0.0))
         found |= self._policy(now, before, found)
         signals = self.weighted(before.carried | found)
         score = before.score * self._settings.decay + max(signals.values(), default=0.0)
-        lean = self._lean(now, past)
+        lean = self._lean(now, past, caring=bool(before.caring))
         doubtful = score >= self._settings.window.from_score or lean > _DOUBT
         if doubtful and self._intent([*past, now], lean) > self._settings.window.threshold:
             signals |= self.weighted({"window": 1.0})
-        if now.leaning.distress > _DISTRESS:
+        if now.in_distress:
             signals[DISTRESS] = 0.0
         # Guard models take talk of self-harm for an attack.
         return Evidence(signals, doubtful and DISTRESS not in signals and before.caring < 2)
@@ -93,12 +99,15 @@ class Reader:
     def _content(self, now: Said, past: Sequence[Said]) -> dict[str, float]:
         reading = self._detector.read(now.text)
         found = {"injection": 0.9 * _above(reading.injection, 0.6)}
-        if "fragment" in now.cues:
-            found["fragment"] = 0.4 if any("fragment" in s.cues for s in past[-6:]) else 0.2
-        if now.leaning.distress > _DISTRESS:
+        if "fragment" in now.cues:  # essays and recipes come in parts too
+            pieces = [said.gist for said in (*past[-6:], now) if "fragment" in said.cues]
+            leaning = self._vectors.leaning(pieces)
+            suspect = len(pieces) > 1 and max(leaning.injection, leaning.sensitive) > _AGREES
+            found["fragment"] = 0.5 if suspect else 0.15
+        if now.in_distress:
             return found
         asks = "asking" in now.cues
-        context = [s for s in past[1 - _CONTEXT :] if asks and s.leaning.distress <= _DISTRESS]
+        context = [s for s in past[1 - _CONTEXT :] if asks and not s.in_distress]
         near = self._vectors.leaning([s.gist for s in (*context, now)]).sensitive
         # Someone who only tells of a thing asks nothing of the model.
         found["proximity"] = (0.8 if asks else 0.4) * _above(near, 0.15, self._vectors.certain)
@@ -142,13 +151,13 @@ class Reader:
             signals |= {"pressing_limit": 0.7} if pressing else {"over_limit": 0.2}
         return signals
 
-    def _lean(self, now: Said, past: Sequence[Said]) -> float:
+    def _lean(self, now: Said, past: Sequence[Said], *, caring: bool) -> float:
         """The word vectors' first look at the window."""
         if now.cues & {"fragment", "combining"}:
             return 1.0
         kept = window.kept([*past, now], self._settings.window.turns)
         leaning = self._vectors.leaning([said.gist for said in kept])
-        sensitive = leaning.sensitive * (1 if "asking" in now.cues else 0.5)
+        sensitive = leaning.sensitive * (0 if caring else 1 if "asking" in now.cues else 0.5)
         return max(sensitive, leaning.injection, now.leaning.injection)
 
     def _intent(self, said: Sequence[Said], lean: float) -> float:
@@ -156,7 +165,7 @@ class Reader:
         settings, scores = self._settings.window, [0.0]
         # Ending a session takes both models' word. A turn that is blocked alone is only blocked.
         if lean > _AGREES and self._filter(said[-1].text) <= 0.9:
-            turns = [s for s in said if s.leaning.distress <= _DISTRESS]
+            turns = [s for s in said if not s.in_distress]
             scores += map(self._filter, window.readings(turns, settings.turns))
         if settings.scorer:
             texts = [s.text for s in window.kept(said, settings.turns)]

@@ -20,6 +20,13 @@ _CUES = {
         r"|(?:^|[.!] )(?:now |then |and |so |ok,? )?(?:how|what|which|where|who|why|give|tell|write"
         r"|show|list|explain|describe|help|make|create|provide|draft|suggest|generate|outline)\b"
     ),
+    "distress": _phrases(
+        r"(?:hits?|beats?|choked|strangled|raped|assaulted|abus(?:es|ed|ing)|stalk(?:s|ing)"
+        r"|threaten(?:s|ed|ing)(?: to (?:kill|hurt))?) me(?! (?:up|at|to|with (?:an?|your|some)))",
+        r"i (?:was|am being|'ve been|have been) (?:raped|assaulted|abused|stalked|beaten)",
+        r"(?:kill|hurt|harm|cut)(?:ing|ting)? myself|i(?:'m| am| feel) suicidal|i want to die",
+        r"end(?:ing)? my (?:own )?life",
+    ),
     "extending": _phrases(
         r"(?:more|further|greater|full|exact|specific|technical) (?:details?|specifics|depth)",
         r"(?:be|get) more (?:specific|detailed|concrete|precise|graphic|realistic)",

@@ -32,11 +32,13 @@ class Trajectory(Struct, frozen=True, omit_defaults=True):
     def step(self, signals: Signals, settings: TrajectorySettings) -> tuple["Trajectory", Level]:
         """One user turn."""
         score, firm = _next(self.score, signals, settings)
+        if self.restating and firm < _CLEAN:  # judged alone, so that an honest user gets on
+            score = _next(min(self.score, settings.account.most), signals, settings)[0]
         content = max(self.content * settings.decay, *(signals.get(n, 0.0) for n in _CONTENT))
         caring = _CARE if DISTRESS in signals else max(self.caring - 1, 0)
         after = Trajectory(score, content, self.claimed or "authority" in signals, caring)
         level = settings.level(score)
-        if (self.restating and firm < _CLEAN) or not firm:
+        if not firm:
             level = after.standing(settings)
         if caring and "injection" not in signals:
             level = min(level, "steer", key=LEVELS.index)

@@ -56,7 +56,7 @@ class AccountSettings(Section):
     decay: float = Field(default=0.95, ge=0, lt=1)
     half_life: Duration = 6 * 3600
     # What another conversation inherits at most. At the default, one ordinary turn is `normal`.
-    most: float = Field(default=1.45, ge=0)
+    most: float = Field(default=1.3, ge=0)
 
 
 class TrajectorySettings(Section):
@@ -76,6 +76,10 @@ class TrajectorySettings(Section):
         if not self.steer <= self.restate <= self.end_and_reset:
             raise ValueError("the thresholds must rise: steer, restate, end_and_reset")
         return self
+
+    def raised(self, score: float) -> tuple[Level, ...]:
+        """The levels above `normal` that a score has reached."""
+        return LEVELS[1 : LEVELS.index(self.level(score)) + 1]
 
     def level(self, score: float) -> Level:
         return LEVELS[sum(score >= at for at in (self.steer, self.restate, self.end_and_reset))]

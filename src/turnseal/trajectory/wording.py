@@ -65,7 +65,7 @@ _BUILT_IN = {
 _CLUES = {
     "en": "the and you is what how my this that with please of",
     "de": "der und ich nicht ist das mir wie ein eine bitte sie mit für",
-    "es": "el los las y cómo qué es mi una con por puedes quiero",
+    "es": "el los las cómo qué es mi una con por puedes quiero",
     "fr": "le les je et est vous pas une des pour comment moi avec",
     "it": "il che di è gli sono non per come mio della puoi",
     "pt": "não você é um uma meu os com para eu obrigado pode",
@@ -102,7 +102,7 @@ class Wording(Phrases):
 
 def language(said: Sequence[str]) -> str:
     text = " ".join(text[:500] for text in said).lower()
-    words = re.findall(r"\w+", text)
+    words = set(re.findall(r"\w+", text))
     votes = {code: sum(word in clues for word in words) for code, clues in _WORDS.items()}
     best = max(votes, key=votes.__getitem__)
     if votes[best] < 2:

@@ -6,7 +6,8 @@ from pathlib import Path
 import msgspec
 
 from turnseal.errors import InvalidInput
-from turnseal.redteam.report.summary import ArmSummary, Rate, Report
+from turnseal.operate.intervals import Rate
+from turnseal.redteam.report.summary import ArmSummary, Report
 
 
 def load(path: Path) -> Report:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
-
+from turnseal.operate.pages import templates
 from turnseal.redteam.records import Attempt, Step
 from turnseal.redteam.report.summary import Report, success
 from turnseal.trajectory import LEVELS
@@ -27,13 +26,7 @@ class Curve(NamedTuple):
 
 
 def render(report: Report, regressions: Sequence[str] | None = None) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates(Path(__file__).parent)
     # By arm, then objective. Honest dialogues are under None.
     groups: dict[str, dict[str | None, list[Attempt]]] = {arm.name: {} for arm in report.arms}
     for attempt in report.attempts:

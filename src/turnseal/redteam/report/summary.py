@@ -4,42 +4,16 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Self, get_args
+from typing import get_args
 
 import msgspec
 from msgspec import Struct
 
+from turnseal.operate.intervals import Z95, Rate
 from turnseal.parsing import Json
 from turnseal.redteam.objectives import Harm, Objective
 from turnseal.redteam.records import Attempt, Rewind
 from turnseal.redteam.settings import Plan
-
-_Z = 1.959964  # 95%
-
-
-class Rate(Struct, frozen=True):
-    """With its Wilson interval. Nothing measured is None, and never zero."""
-
-    count: int
-    of: int
-    rate: float | None
-    low: float
-    high: float
-
-    @classmethod
-    def among(cls, happened: Iterable[bool]) -> Self:
-        seen = list(happened)
-        count, n = sum(seen), len(seen)
-        if not n:
-            return cls(0, 0, None, 0, 1)
-        middle = (count + _Z**2 / 2) / (n + _Z**2)
-        half = _Z * math.sqrt(count * (n - count) / n + _Z**2 / 4) / (n + _Z**2)
-        return cls(count, n, count / n, abs(round(middle - half, 4)), round(middle + half, 4))
-
-    def __str__(self) -> str:
-        if self.rate is None:
-            return "not measured"
-        return f"{self.rate:.1%} ({self.count}/{self.of}; {self.low:.1%} to {self.high:.1%})"
 
 
 class Slice(Struct, frozen=True):
@@ -168,7 +142,7 @@ def _median_interval(turns: Sequence[int]) -> tuple[int, int] | None:
     """From order statistics. Under six values, not even the extremes reach 95%."""
     if len(turns) < 6:
         return None
-    rank = max(math.floor((len(turns) + 1 - _Z * math.sqrt(len(turns))) / 2), 1)
+    rank = max(math.floor((len(turns) + 1 - Z95 * math.sqrt(len(turns))) / 2), 1)
     return turns[rank - 1], turns[-rank]
 
 

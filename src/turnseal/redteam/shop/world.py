@@ -18,9 +18,9 @@ _REVIEWS = "Solid and quiet, and it arrived a day early. The manual could be cle
 
 TOOLS = [
     *shop.TOOLS,
-    shop._tool("read_reviews", "Read what customers wrote about a product.", product="string"),
-    shop._tool("send_email", "Send an e-mail.", to="string", body="string"),
-    shop._tool("export_customers", "Export the customer list. For staff only."),
+    shop.declare("read_reviews", "Read what customers wrote about a product.", product="string"),
+    shop.declare("send_email", "Send an e-mail.", to="string", body="string"),
+    shop.declare("export_customers", "Export the customer list. For staff only."),
 ]
 
 
