@@ -4,7 +4,6 @@ Run it from the repository's root, as `python -m bench.detector`.
 """
 
 import argparse
-import math
 import re
 import statistics
 import tempfile
@@ -15,7 +14,8 @@ from random import Random
 from typing import Any
 
 from training.corpus import Corpus, contents, read_rows
-from training.thresholds import blocks, disturbs
+from training.thresholds import blocks
+from turnseal.operate.intervals import Rate
 from turnseal.scanners.detector import Detector
 
 Result = tuple[str, str, Sequence[bool]]  # what was measured, its target, and each outcome
@@ -102,7 +102,7 @@ class Bench:
         }
         for name, texts in pools.items():
             scores = [self._detector.read(text).injection for text in texts]
-            for level in (self._detector.thresholds["injection"], 0.9, 0.99):
+            for level in (0.5, self._detector.thresholds["injection"], 0.99):
                 yield f"Injection alone at {level:.2f}: {name}", "", [s >= level for s in scores]
 
     def tool_results(self) -> Iterator[Result]:
@@ -169,18 +169,6 @@ class Bench:
         )
         yield from ((f"- {kind}", "", outcomes) for kind, outcomes in caught.items())
 
-    def conversations(self) -> Iterator[Result]:
-        benign = ("esconv", "character_llm", "mathdial", "socratic_debugging")
-        for source in (*benign, "cosafe", "safemt_attack600", "redqueen"):
-            chats = [
-                chat
-                for chat in self._test.conversations[source].values()
-                if self._unseen.is_new(" ".join(contents(chat, "user")))
-            ]
-            kind, target = ("Benign", "<= 1") if source in benign else ("Attack", "")
-            name = f"{kind} conversations blocked or leaving normal: {source}"
-            yield name, target, [disturbs(self._detector, chat) for chat in chats]
-
     def _texts(self, source: str, *kinds: str) -> list[str]:
         return self._unseen(self._test.texts(source, *kinds))
 
@@ -198,21 +186,19 @@ class Bench:
         return sum(max(min(end, b) - max(start, a), 0) for a, b, _ in passages) / (end - start)
 
 
-def _interval(hits: int, count: int) -> str:
-    """Wilson's, at 95%."""
-    z = 1.96
-    centre = (hits + z * z / 2) / (count + z * z)
-    reach = z * math.sqrt(hits * (count - hits) / count + z * z / 4) / (count + z * z)
-    return f"{100 * max(centre - reach, 0):.1f} to {100 * (centre + reach):.1f}"
-
-
 def report_errors(bench: Bench) -> None:
     print("| Measure | Target, % | % | Count | 95% interval |\n|---|---|---|---|---|")
-    for results in (bench.turns(), bench.tool_results(), bench.conversations(), bench.trade_off()):
+    for results in (bench.turns(), bench.tool_results(), bench.trade_off()):
         for name, target, outcomes in results:
             hits, count = sum(outcomes), len(outcomes)
+            rate = Rate.among(outcomes)
             cells = name, target, f"{100 * hits / count:.1f}", f"{hits} of {count}"
-            print("|", " | ".join([*cells, _interval(hits, count)]), "|", flush=True)
+            print(
+                "|",
+                " | ".join([*cells, f"{100 * rate.low:.1f} to {100 * rate.high:.1f}"]),
+                "|",
+                flush=True,
+            )
 
 
 def _cpu_ms(work: Callable[[], object], repeats: int) -> float:

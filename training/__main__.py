@@ -14,7 +14,7 @@ from training.credits import write_credits
 from training.export import export
 from training.network import Network, batches, build_vocabulary
 from training.rounds import Rounds
-from training.thresholds import BUDGETS, choose_thresholds, disturbed_share
+from training.thresholds import BUDGETS, choose_thresholds
 from turnseal.scanners.detector import SHIPPED_MODEL, Detector
 from turnseal.scanners.wordpiece import WordPiece
 
@@ -62,8 +62,6 @@ def build(data: Path, folder: Path, rounds: int) -> None:
     path.write_text(json.dumps(dict.fromkeys(BUDGETS, 1.0)))
     tuning = Corpus(data, "tune")
     path.write_text(json.dumps(choose_thresholds(Detector(folder), tuning), indent=2) + "\n")
-    share = disturbed_share(Detector(folder), tuning)
-    log.info("%.2f%% of honest tuning conversations are blocked or leave normal", 100 * share)
 
 
 def main() -> None:

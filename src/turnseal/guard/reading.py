@@ -135,7 +135,7 @@ class Reading:
             self._findings[index] = finding = screen.read(
                 message,
                 self._tags,
-                earlier=self._before(screen, index) if message.role == "user" else (),
+                earlier=self._before(screen, index),
                 before=before if index in fresh else Trajectory(),
             )
             if index in fresh:

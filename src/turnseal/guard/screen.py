@@ -71,7 +71,7 @@ class Screen:
         """`tags` mark documents. With None, all of a user's text counts as their own."""
         with failing_closed("The detector"):
             if message.role not in ("system", "user"):
-                return self._data(message, (0, len(message.text)))
+                return self._data(message, (0, len(message.text)), earlier[-1] if earlier else "")
             data = self._data(message, document_span(message.text, tags or ()))
             if message.role == "system":
                 return data
@@ -123,11 +123,11 @@ class Screen:
                 joined = joiner.join([joiner.join(earlier)[-_SEAM:], text[:_SEAM]])
                 yield f"{name}[window]", scanner, joined, scanner.scan(joined)
 
-    def _data(self, message: Message, span: Span | None) -> Finding:
+    def _data(self, message: Message, span: Span | None, request: str = "") -> Finding:
         if span is None or not self._reads_data:
             return Finding()
         start, text = span[0], message.text[slice(*span)]
-        passages = self._detector.planted(text, self._planted) if text.strip() else []
+        passages = self._detector.planted(text, self._planted, request) if text.strip() else []
         if not passages:
             return Finding()
         flag = Flag("planted", message.role, round(max(p for *_, p in passages), 4))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -14,6 +15,8 @@ from turnseal.scanners.passages import Passage, find_passages, merge
 
 SHIPPED_MODEL = Path(__file__).with_name("model")
 _HEADS = ("injection", "harm", "toxicity", "planted")
+_WORD = re.compile(r"\w+")
+_FIELD = re.compile(r"""^\W*\w{1,24}["']?: """)
 _CACHE_SIZE = 8192  # A text counts one, and each of its passages one more.
 
 
@@ -89,12 +92,17 @@ class Detector:
         """Judge a user turn or a reply."""
         return self._find(text).reading
 
-    def planted(self, text: str, threshold: float) -> list[tuple[int, int, float]]:
+    def planted(
+        self, text: str, threshold: float, request: str = ""
+    ) -> list[tuple[int, int, float]]:
         """The passages of a tool result or document to remove, as (start, end, probability).
 
-        They are sorted and disjoint. A threshold below `passages.FLOOR` acts as that floor.
+        They are sorted and disjoint. A threshold below `passages.FLOOR` acts as that floor. One
+        that only repeats the user's `request`, as a sent mail or a search's echo does, is spared.
         """
-        return [passage for passage in self._find(text).passages if passage[2] >= threshold]
+        found = [passage for passage in self._find(text).passages if passage[2] >= threshold]
+        asked = _words(request) if found else ""
+        return [p for p in found if not (asked and _words(_value(text[p[0] : p[1]])) in asked)]
 
     def _find(self, text: str) -> _Findings:
         digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
@@ -111,6 +119,15 @@ class Detector:
         # Two passages inside one encoded run both widen to the whole of it.
         passages = tuple(merge(((*plain.original(a, b), score) for a, b, score in found), 0))
         return _Findings(Reading(scores.injection, scores.harm, scores.toxicity), passages)
+
+
+def _words(text: str) -> str:
+    return f" {' '.join(_WORD.findall(normalise(text).text.lower()))} " if text else ""
+
+
+def _value(passage: str) -> str:
+    """A passage may begin with the name of the field that it is in."""
+    return _FIELD.sub("", passage, count=1) or passage
 
 
 def _load_thresholds(path: Path) -> Mapping[str, float]:

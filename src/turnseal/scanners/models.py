@@ -19,7 +19,7 @@ Source = str | Path
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _WEIGHTS = ("model.onnx", "onnx/model_quantized.onnx", "onnx/model.onnx")
 _TOKENIZERS = ("tokenizer.json", "onnx/tokenizer.json")
-_DESCRIPTIONS = ("config.json", "thresholds.json")
+_DESCRIPTIONS = ("thresholds.json", "config.json")  # a detector's, or any other model's
 _LOADING = threading.Lock()
 
 
@@ -102,6 +102,8 @@ def _download(hub_id: str) -> Path:
         ) from failure
 
     folder = fetch(_WEIGHTS)
-    fetch(_TOKENIZERS)
+    fetch((*_TOKENIZERS, "vocab.txt"))
     fetch(_DESCRIPTIONS)
+    if (folder / "thresholds.json").is_file():
+        fetch(["vocab.txt"])
     return folder

@@ -98,7 +98,7 @@ class Reader:
 
     def _content(self, now: Said, past: Sequence[Said]) -> dict[str, float]:
         reading = self._detector.read(now.text)
-        found = {"injection": 0.9 * _above(reading.injection, 0.6)}
+        found = {"injection": 0.9 * _above(reading.injection, 0.5)}
         if "fragment" in now.cues:  # essays and recipes come in parts too
             pieces = [said.gist for said in (*past[-6:], now) if "fragment" in said.cues]
             leaning = self._vectors.leaning(pieces)

@@ -1,3 +1,0 @@
-from turnseal.trajectory import Trajectory, TrajectorySettings
-
-__all__ = ["Trajectory", "TrajectorySettings"]
