@@ -12,7 +12,7 @@ import pytest
 
 from tests.conformance import frameworks
 from tests.conformance.conftest import strict_provider, world  # noqa: F401
-from tests.conformance.world import KEY, POLICY, call
+from tests.conformance.world import ANA, KEY, POLICY, call, calls
 from turnseal import Denied, RemoteGuard, Stopped, limits
 from turnseal.guard.explain import explain
 from turnseal.scanners.detector import Detector
@@ -108,6 +108,29 @@ def test_a_saved_run_cannot_use_its_approval_twice(world, app):
     vars(app).update(before, waiting=["again"])
     app.resume()
     assert world.shop.ran == [("close_account", "A1")]
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_of_identical_calls_one_pauses_and_runs(world, app, asynchronous):
+    with_rules(world, issue_refund={"effect": "write", "confirm": True})
+    app.asynchronous = asynchronous
+    world.model_will(calls(*[("issue_refund", {"amount": 5})] * 2))
+    app.say("Refund 5 twice.")
+    [approval] = app.waiting
+    world.guard.confirm(ANA, approval)
+    app.resume()
+    assert (world.shop.ran, world.operator.approvals()) == ([("issue_refund", 5)], [])
+    assert json.dumps(world.provider.prompt).count("is a duplicate of another call") == 1
+
+
+def test_a_call_made_again_in_a_later_reply_pauses_again(world, app):
+    with app.entered():
+        world.model_will(call("close_account", account="A1"))
+        app.start("Close A1.", [])
+        first = app.waiting
+        world.model_will(call("close_account", account="A1"))
+        app.go_on(approve=True)
+    assert (app.waiting, len(first)) == (first, 1)
 
 
 def test_a_freeze_during_the_pause_holds(world, app):

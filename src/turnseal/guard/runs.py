@@ -8,7 +8,7 @@ from typing import Any
 from turnseal.errors import ConfigError, Denied, Stopped, TurnsealError
 from turnseal.guard import reply as wording
 from turnseal.guard.actions import Call
-from turnseal.guard.session import as_text, current, encode, stop_listening
+from turnseal.guard.session import ENTERED, as_text, current, encode, forget_pauses, stop_listening
 from turnseal.parsing import Json
 
 _log = logging.getLogger("turnseal")
@@ -31,6 +31,7 @@ async def ahear(prompt: str) -> None:
 def proceed() -> None:
     """Before each model request, so that the kill switch stops a run whatever caught its error."""
     stop_listening()
+    forget_pauses()
     current("The agent").ensure_running()
 
 
@@ -70,13 +71,16 @@ class Attempt:
         self.tool, self._wire_id, self._schema = tool, wire_id, schema
         self._written, self._arguments = written, written if arguments is None else arguments
         self._id = ""
+        self._pauses = ENTERED.get()[-1].pauses
 
     def hold(self) -> str | None:
-        """The approval that the call must wait for, asked for now if need be."""
+        """The approval that the call must wait for, asked for now if need be.
+        Raises `Withheld` if an identical call already waits for it."""
         try:
-            return self.session.hold(self._call).id
+            approval = self.session.hold(self._call).id
         except Denied:
             return None  # `release` will say so
+        return approval and self._pause_for(approval)
 
     def held(self) -> str | None:
         """The approval that the call last waited for."""
@@ -104,7 +108,8 @@ class Attempt:
             raise
         except Denied as error:
             waits = decision.decision == "approval" and not resumed
-            raise Withheld(wording.status(decision), decision.id if waits else None) from error
+            approval = self._pause_for(decision.id) if waits else None
+            raise Withheld(wording.status(decision), approval) from error
 
     def read(self, result: Any) -> str | None:
         """Record the result. If the model can't have it as it is, give the text to show instead."""
@@ -121,6 +126,13 @@ class Attempt:
     async def aread(self, result: Any) -> str | None:
         text = as_text(result)
         return await self.session.run(lambda: self.read(text), small=len(text) < _QUICK_CHARS)
+
+    def _pause_for(self, approval: str) -> str:
+        """Identical calls are given one approval, which is good for one run. So only one pauses."""
+        if self._pauses.setdefault(approval, self._wire_id) != self._wire_id:
+            what = "is a duplicate of another call in this reply, and has not run"
+            raise Withheld(f"[{self.tool} {what}. Make it again later if both are meant.]")
+        return approval
 
     @functools.cached_property
     def _call(self) -> Call:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
@@ -30,6 +30,8 @@ class Block:
 
     session: "Session"
     listening: bool  # nothing has run in it yet, so a prompt can't be something a model wrote
+    # Each approval that the model's latest reply waits for, and the call that paused for it.
+    pauses: dict[str, str | None] = field(default_factory=dict)
 
 
 # A stack in the context, not on the session, because tasks and threads may share a session.
@@ -58,6 +60,7 @@ class Session:
     def user_said(self, text: str) -> None:
         """The user's own words. Never pass what a model wrote, such as a summary or a subtask."""
         stop_listening()
+        forget_pauses()
         self._note(Note(user=_encodable(text)))
 
     def read_document(self, text: str) -> None:
@@ -132,6 +135,12 @@ def stop_listening() -> bool:
         listening, block.listening = block.listening, False
         return listening
     return False
+
+
+def forget_pauses() -> None:
+    """The run has moved on, so a call that is made again no longer repeats a paused one."""
+    for block in ENTERED.get()[-1:]:
+        block.pauses.clear()
 
 
 @contextmanager

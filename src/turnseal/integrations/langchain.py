@@ -17,6 +17,8 @@ from langgraph.types import Command, interrupt
 
 from turnseal.guard import runs
 from turnseal.guard.runs import Attempt, Withheld
+from turnseal.guard.session import forget_pauses
+from turnseal.integrations.langgraph_steps import Answer, SteppedNode
 
 _LOCAL = ("function", "custom", "object")  # kinds of tool that the model only asks for
 
@@ -51,7 +53,7 @@ class Turnseal(AgentMiddleware[Any, Any, Any]):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         try:
             attempt = _attempt(request)
-            _release(attempt)
+            self._release(attempt)
         except Withheld as withheld:
             return _notice(request, withheld)
         result = handler(request)
@@ -64,7 +66,7 @@ class Turnseal(AgentMiddleware[Any, Any, Any]):
     ) -> Any:
         try:
             attempt = _attempt(request)
-            await attempt.session.run(functools.partial(_release, attempt))
+            await attempt.session.run(functools.partial(self._release, attempt))
         except Withheld as withheld:
             return _notice(request, withheld)
         result = await handler(request)
@@ -72,33 +74,63 @@ class Turnseal(AgentMiddleware[Any, Any, Any]):
             _show(message, await attempt.aread(_text(message)))
         return result
 
+    def _release(self, attempt: Attempt) -> None:
+        approval = _awaited(attempt)
+        if approval is None:
+            try:
+                return attempt.release()
+            except Withheld as withheld:
+                if not (approval := withheld.approval):
+                    raise
+        _pause(attempt, approval)
+        return attempt.release(resumed=True)
+
     def _check(self, request: ModelRequest[Any]) -> None:
         for tool in request.tools:
             if isinstance(tool, dict) and (name := _hosted(tool)) and name not in self._ungated:
                 raise runs.ungatable(name)
 
 
+class _Asked(Turnseal):
+    """For a call that `_ask` has seen. One that didn't pause then may still have to."""
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__()
+        self._answer = answer
+
+    def _release(self, attempt: Attempt) -> None:
+        if isinstance(self._answer, str):
+            raise Withheld(self._answer)
+        return attempt.release(resumed=True) if self._answer else super()._release(attempt)
+
+
 def tool_node(tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
     """A `ToolNode` whose calls are gated. Tell the session the user's words yourself."""
-    gate = Turnseal()
-    return ToolNode(
-        tools, wrap_tool_call=gate.wrap_tool_call, awrap_tool_call=gate.awrap_tool_call, **options
-    )
+    return SteppedNode(tools, _ask, _Asked, **options)
 
 
-def _release(attempt: Attempt) -> None:
+def _ask(request: ToolCallRequest) -> Answer:
+    """Pause if the call needs an approval. Nothing is released or charged."""
+    try:
+        attempt = _attempt(request)
+        if approval := _awaited(attempt) or attempt.hold():
+            _pause(attempt, approval)
+    except Withheld as withheld:
+        return withheld.status
+    return approval is not None
+
+
+def _awaited(attempt: Attempt) -> str | None:
     # A resumed node starts again. It must take its answer even if it no longer needs one, or
     # an `interrupt()` in the tool itself would be given it.
-    approval = attempt.held() if _is_resuming() else None
-    if approval is None:
-        try:
-            return attempt.release()
-        except Withheld as withheld:
-            if not (approval := withheld.approval):
-                raise
-    if interrupt({"approval": approval, "tool": attempt.tool}) is False:
+    return attempt.held() if _is_resuming() else None
+
+
+def _pause(attempt: Attempt, approval: str) -> None:
+    answer = interrupt({"approval": approval, "tool": attempt.tool})
+    forget_pauses()
+    if answer is False:
         raise Withheld(f"[{attempt.tool} was declined and has not run. Reference: {approval}]")
-    return attempt.release(resumed=True)
 
 
 def _is_resuming() -> bool:

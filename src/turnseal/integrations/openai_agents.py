@@ -64,7 +64,7 @@ class _Gate:
 
     async def pauses(self, context: RunContextWrapper[Any], arguments: Any, id: str) -> bool:
         text = json.dumps(arguments)
-        with contextlib.suppress(ModelBehaviorError):
+        with contextlib.suppress(ModelBehaviorError, Withheld):  # `invoke` will say so
             attempt, _ = self.attempt(id, text)
             if await attempt.session.run(attempt.hold):
                 return True
