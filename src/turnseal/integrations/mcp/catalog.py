@@ -91,6 +91,19 @@ class Catalog:
                 raise Denied(message, rule="pins", id=entry.alert)
         raise NotFound(f"No server offers a tool called {name[:100]!r}.")
 
+    async def start(self) -> list[TurnsealError]:
+        """With no lock file, pin all the servers or none. Later, deleting it accepts nothing."""
+        if not self._pins.exist():
+            offered: dict[str, Definitions] = {}
+
+            async def read(upstream: Upstream) -> None:
+                offered[upstream.name] = await upstream.definitions()
+
+            if failures := await self._for_each(read):
+                return failures
+            await asyncio.to_thread(self._pin, offered)
+        return await self._for_each(self.refresh)
+
     async def refresh(self, upstream: Upstream) -> None:
         async with self._locks[upstream]:
             before = self.tools()
@@ -104,13 +117,13 @@ class Catalog:
         if changed:
             await self._on_change()
 
-    async def refresh_all(self) -> list[TurnsealError]:
+    async def _for_each(self, step: Callable[[Upstream], Awaitable[None]]) -> list[TurnsealError]:
         """One server's failure leaves the others usable."""
         failures: list[TurnsealError] = []
 
         async def attempt(upstream: Upstream) -> None:
             try:
-                await self.refresh(upstream)
+                await step(upstream)
             except TurnsealError as error:
                 failures.append(error)
 
@@ -137,17 +150,20 @@ class Catalog:
             self._looking.cancel()
 
     async def _look(self) -> None:
-        for failure in await self.refresh_all():
+        for failure in await self._for_each(self.refresh):
             _log.warning("%s", failure)
 
     def _named(self, name: str) -> list[Entry]:
         return [entries[name] for entries in self._entries.values() if name in entries]
 
+    def _pin(self, offered: dict[str, Definitions]) -> None:
+        with self._core.store.transaction() as tx:
+            tx.lock("mcp pins")  # proxies may start side by side
+            if self._pins.create(offered):
+                message = "First use: pinned the tools of %s in %s. Review that file and commit it."
+                _log.warning(message, ", ".join(sorted(offered)), self._pins.path)
+
     def _review(self, upstream: Upstream, offered: Definitions) -> dict[str, Entry]:
-        if not self._entries[upstream]:  # later, a deleted file must not accept a change
-            with self._core.store.transaction() as tx:
-                tx.lock("mcp pins")  # servers start side by side, and so may proxies
-                self._pins.pin_if_unknown(upstream.name, offered)
         changes = {change.name: change for change in self._pins.changes(upstream.name, offered)}
         entries = {}
         for own, definition in offered.items():

@@ -9,8 +9,10 @@ import msgspec
 from mcp import MCPError, types
 
 from turnseal.errors import ApprovalRequired, Denied, TurnsealError, Unavailable, UpstreamError
-from turnseal.gate import Decision
+from turnseal.gate import Decision, arguments
 from turnseal.guard import Guard, reply
+from turnseal.guard.actions import Call
+from turnseal.guard.session import encode
 from turnseal.integrations.mcp import conversations, screening
 from turnseal.integrations.mcp.conversations import Sender
 from turnseal.integrations.mcp.questions import Line
@@ -19,7 +21,6 @@ from turnseal.parsing import Json
 
 META = "turnseal/"
 _RESERVED = (META, "io.modelcontextprotocol/")
-_EXPLAINED = ("arguments", "unknown_tool", "pins")  # other reasons would show the policy
 _SMALL = 200_000  # characters; storing more would hold up the event loop
 
 
@@ -36,10 +37,16 @@ class Exchange:
         self._tool, self._arguments = tool, arguments
         self._key = secrets.token_hex(16)
         self._conversation = self._id = ""
+        self._fault = ""  # in the form of the arguments, which the model can put right
 
     async def authorize(self, definition: Json) -> None:
         """Only the first time is charged. Later ones see a freeze, or a role that was lost."""
-        await self._core.run(functools.partial(self._authorize, definition), small=True)
+        try:
+            await self._core.run(functools.partial(self._authorize, definition), small=True)
+        except Denied:
+            if self._fault:  # it may quote the server's schema
+                self._fault = (await self._screened({"message": self._fault}))["message"]
+            raise
 
     async def run(self, target: Target, line: Line) -> Json:
         async def ask(question: Json) -> Json:
@@ -76,10 +83,13 @@ class Exchange:
             return str(error), self._status("failed", self._id, error.code)
         waits = isinstance(error, ApprovalRequired)
         status = self._status("pending" if waits else "denied", error.id, error.rule)
-        if error.id is None or error.rule in _EXPLAINED:
+        if error.id is None or error.rule == "pins":
             return str(error), status
         decision = Decision(self._tool, "approval" if waits else "deny", error.rule, "", error.id)
-        return reply.status(decision) + " Once it is approved, repeat the call." * waits, status
+        advice = " Once it is approved, repeat the call." if waits else ""
+        if self._fault:
+            advice = f" Its arguments are not valid: {self._fault}."
+        return reply.status(decision) + advice, status
 
     def _status(self, status: str, id: str | None, rule: str | None = None) -> Json:
         facts = {"status": status, "id": id, "rule": rule, "conversation": self._conversation}
@@ -94,10 +104,12 @@ class Exchange:
             if isinstance(rules, dict) and "default" in rules and name not in self._arguments
         }
         session = self._guard.session(self._sender.caller, self._conversation)
-        decision = session.authorize(
-            self._tool, self._arguments, defaults=defaults, schema=schema, idempotency_key=self._key
-        )
+        given, filled = encode(self._tool, self._arguments), encode(self._tool, defaults or "")
+        decision = session.decide(Call(self._tool, given, filled, schema, None, self._key))
         self._id = self._id or decision.id
+        if not decision.released:
+            self._fault = _fault(decision, defaults | self._arguments, schema)
+        decision.enforce()
 
     async def _screened(self, message: Json) -> Json:
         def screen() -> Json:
@@ -119,6 +131,18 @@ class Exchange:
                 session.tool_returned(self._id, text)
 
         await self._core.run(record, small=sum(map(len, texts)) < _SMALL)
+
+
+def _fault(decision: Decision, given: Json, schema: Json | None) -> str:
+    """What is wrong with the arguments' form, in words that don't quote the policy."""
+    if decision.rule == "arguments":
+        return decision.reason.partition(", and the rule ")[0]
+    if decision.rule == "schema" and schema:
+        try:
+            arguments.check(given, schema)  # the reason may be from the policy's own schema
+        except ValueError as error:
+            return str(error)
+    return ""
 
 
 def _texts(result: Json, definition: Json) -> list[str]:

@@ -37,10 +37,17 @@ class Pins:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def pin_if_unknown(self, server: str, offered: Definitions) -> None:
-        pins = self._read()
-        if server not in pins:
-            self._write(pins | {server: offered})
+    def exist(self) -> bool:
+        """Raises if the file is there but can't be used."""
+        self._read()
+        return self.path.exists()
+
+    def create(self, offered: dict[str, Definitions]) -> bool:
+        """Only a first use is trusted. After it, a renamed server would bring any change in."""
+        if self.exist():
+            return False
+        self._write(offered)
+        return True
 
     def changes(self, server: str, offered: Mapping[str, Json]) -> list[Change]:
         pinned = self._read().get(server, {})
@@ -57,13 +64,18 @@ class Pins:
 
     def _read(self) -> dict[str, Definitions]:
         try:
-            return msgspec.json.decode(
-                self.path.read_text("utf-8-sig"), type=dict[str, Definitions]
-            )
+            if not (text := self.path.read_text("utf-8-sig")).strip():
+                raise ValueError("the file is empty")
+            return msgspec.json.decode(text, type=dict[str, Definitions])
         except FileNotFoundError:
             return {}
-        except (OSError, ValueError) as error:
-            raise ConfigError(f"The pins in {self.path} can't be read: {error}") from None
+        except OSError as error:
+            raise ConfigError(f"The pins in {self.path} can't be read: {error.strerror}.") from None
+        except ValueError as error:
+            raise ConfigError(
+                f"The pins in {self.path} can't be read: {error}. Restore the file from version "
+                "control, or delete it and review every tool again with `turnseal mcp accept`."
+            ) from None
 
     def _write(self, pins: dict[str, Definitions]) -> None:
         draft = self.path.with_name(f".{self.path.name}.{secrets.token_hex(4)}")

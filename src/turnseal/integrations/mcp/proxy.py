@@ -69,7 +69,7 @@ class Proxy:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with upstream.closing(self._upstreams):
-            failures = await self._catalog.refresh_all()
+            failures = await self._catalog.start()
             if problems := [*map(str, failures), *self._catalog.clashes()]:
                 raise ConfigError("\n".join(problems))
             self.server.instructions = self._catalog.instructions()
