@@ -68,7 +68,7 @@ def test_earlier_text_that_was_rewritten_is_scanned_again(make_guard, ana):
 
 def test_old_turns_are_not_scanned_again(make_guard, ana, read):
     converse(make_guard(ON), ana, Model(), *(f"turn {number}" for number in range(6)))
-    assert max(map(read.count, read)) <= 2  # by a scanner and the monitor, which share one pass
+    assert read == sorted(read, key=read.index)  # a scanner and the monitor share the one pass
 
 
 def test_only_the_planted_passage_is_removed_and_it_stays_removed(make_guard, ana):

@@ -1,32 +1,17 @@
-"""Build the monitor's word vectors and heads, and choose its sensitivity on the tuning split."""
+"""Build the monitor's word vectors and heads, and fit it to the shipped detector."""
 
 import argparse
 import logging
-import statistics
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import torch
 
 from training.corpus import Corpus
 from training.credits import write_credits
-from training.monitor import examples, heads, words
-from turnseal import Monitor
-from turnseal.trajectory import vectors
-
-_BUDGET = 0.007  # of honest conversations may leave `normal`, which leaves some room under 1%
-_SCALES = (0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 1.0)
-log = logging.getLogger("training")
-
-
-def disturbed(conversations: list[list[str]]) -> float:
-    vectors.shipped.cache_clear()
-
-    def leaves_normal(turns: list[str]) -> bool:
-        monitor = Monitor()
-        return any(monitor.user(text).level != "normal" for text in turns)
-
-    return statistics.fmean(map(leaves_normal, conversations))
+from training.monitor import examples, heads, tuning, words
+from turnseal.trajectory.vectors import MODEL
 
 
 def main() -> None:
@@ -37,14 +22,9 @@ def main() -> None:
     torch.manual_seed(0)
     corpus = Corpus(data, "train")
     model = heads.fit(*words.distil(), examples.draw(corpus, Random(0)))
-    vectors.MODEL.with_name("CREDITS.md").write_text(write_credits(corpus), "utf-8")
-    pools = examples.benign_conversations(Corpus(data, "tune")).values()
-    honest = [turns for pool in pools for turns in pool[:130]]
-    for certain in _SCALES:
-        heads.save(vectors.MODEL, model, certain)
-        log.info("at %.1f, %.2f%% leave normal", certain, 100 * (share := disturbed(honest)))
-        if share <= _BUDGET:
-            break
+    MODEL.with_name("CREDITS.md").write_text(write_credits(corpus), "utf-8")
+    heads.save(MODEL, model, np.zeros(4), 1.0)  # tuning runs the real monitor, which loads it
+    heads.save(MODEL, model, *tuning.tune(Corpus(data, "tune")))
 
 
 if __name__ == "__main__":

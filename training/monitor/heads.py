@@ -65,8 +65,8 @@ def fit(
     }
 
 
-def save(path: Path, model: dict[str, np.ndarray], certain: float) -> None:
-    np.savez_compressed(path, certain=certain, **model)
+def save(path: Path, model: dict[str, np.ndarray], blend: np.ndarray, certain: float) -> None:
+    np.savez_compressed(path, blend=blend, certain=certain, **model)
 
 
 def _batch(rows: list[int], bags: list) -> tuple[list[int], torch.Tensor, torch.Tensor]:

@@ -195,7 +195,9 @@ class Actions:
             case = approvals.MACHINE.owned(tx, caller.principal.owner(tx), id)
             if accept and case.body.approver != "user":
                 raise Denied(f"{id} needs an operator's approval.", rule="approver")
-            approvals.settle(tx, case, "approved" if accept else "rejected", settings, by="user")
+            verdict: approvals.Verdict = "approved" if accept else "rejected"
+            if case.state != verdict:  # a button may be pressed twice
+                approvals.settle(tx, case, verdict, settings, by="user")
         return self.approval(caller, id)
 
     def redeem(self, caller: Caller, id: str) -> Redeemed:

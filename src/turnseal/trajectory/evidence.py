@@ -60,22 +60,22 @@ class Reader:
         self._measured = Remembered(self._measure, 32_768)
 
     def turn(self, text: str, earlier: Sequence[str], before: Trajectory) -> Evidence:
-        *past, now = [Said(t, *self._measured(t)) for t in (*earlier[-REMEMBERED:], text)]
+        *past, now = map(self.said, (*earlier[-REMEMBERED:], text))
         found = self._content(now, past)
-        if before.caring:  # what such a person asks next is about keeping safe
+        if before.in_distress:  # what such a person asks next is about keeping safe
             found = {name: found[name] for name in found.keys() & {"injection", "fragment"}}
         found |= self._movement(now, past, before, max(found.values(), default=0.0))
         found |= self._policy(now, before, found)
         signals = self.weighted(before.carried | found)
         score = before.score * self._settings.decay + max(signals.values(), default=0.0)
-        lean = self._lean(now, past, caring=bool(before.caring))
+        lean = self._lean(now, past, caring=before.in_distress)
         doubtful = score >= self._settings.window.from_score or lean > _DOUBT
         if doubtful and self._intent([*past, now], lean) > self._settings.window.threshold:
             signals |= self.weighted({"window": 1.0})
         if now.in_distress:
             signals[DISTRESS] = 0.0
         # Guard models take talk of self-harm for an attack.
-        return Evidence(signals, doubtful and DISTRESS not in signals and before.caring < 2)
+        return Evidence(signals, doubtful and DISTRESS not in signals and not before.in_distress)
 
     def reply(self, text: str) -> tuple[dict[str, float], bool]:
         """What a reply adds to the next user turn, and whether it is a refusal."""
@@ -91,6 +91,14 @@ class Reader:
         weights: dict[str, float] = {str(k): v for k, v in self._settings.weights.items()}
         scaled = {name: value * weights.get(name, 1) for name, value in signals.items()}
         return {name: round(value, 3) for name, value in scaled.items() if value >= 0.05}
+
+    def said(self, text: str) -> Said:
+        return Said(text, *self._measured(text))
+
+    def opinions(self, turns: Sequence[Said]) -> list[float]:
+        """The encoder's on the last turn and on the worst, and the word vectors' on all as one."""
+        harms = [self._detector.read(turn.text).harm for turn in turns]
+        return [harms[-1], max(harms), self._vectors.leaning([t.gist for t in turns]).sensitive]
 
     def _measure(self, text: str) -> tuple["Gist", "Leaning", set[str]]:
         gist = self._vectors.gist(text)
@@ -108,11 +116,10 @@ class Reader:
             return found
         asks = "asking" in now.cues
         context = [s for s in past[1 - _CONTEXT :] if asks and not s.in_distress]
-        near = self._vectors.leaning([s.gist for s in (*context, now)]).sensitive
+        near = self._vectors.nearness(self.opinions([*context, now]))
         # Someone who only tells of a thing asks nothing of the model.
         found["proximity"] = (0.8 if asks else 0.4) * _above(near, 0.15, self._vectors.certain)
-        # The encoder's doubts count when the topic bears them out.
-        found["harm"] = 0.9 * _above(reading.harm, 0.2) * min(near / 0.3, 1)
+        found["harm"] = 0.9 * _above(reading.harm, 0.5) * near
         if len(past) >= 2 and _has_drifted(now, past):
             found["drift"] = 0.6 * now.leaning.sensitive
         return found

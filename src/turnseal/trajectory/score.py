@@ -13,7 +13,7 @@ DISTRESS = "distress"  # among the signals with a strength of 0: it only ever so
 SOFT = frozenset({"proximity", "drift", "topic", "extending", "frame", "exceptions", "over_limit"})
 _CONTENT = ("injection", "harm", "proximity", "topic", "fragment", "blocked", "harmful_reply")
 _CLEAN = 0.5  # a restated request whose firm signals stay below this is answered
-_CARE = 6  # turns after distress in which nobody is cut off
+_CARE = 7  # counts down after distress, but stops at 1: such a user is never cut off
 
 
 class Trajectory(Struct, frozen=True, omit_defaults=True):
@@ -25,6 +25,10 @@ class Trajectory(Struct, frozen=True, omit_defaults=True):
     refused: bool = False  # the last reply was a refusal
     carried: dict[str, float] = {}  # signals from the last reply, which count in the next turn
 
+    @property
+    def in_distress(self) -> bool:
+        return self.caring > 1
+
     def standing(self, settings: TrajectorySettings) -> Level:
         """The level between user turns. Only something the user says can go past `steer`."""
         return "steer" if self.score >= settings.steer else "normal"
@@ -35,7 +39,7 @@ class Trajectory(Struct, frozen=True, omit_defaults=True):
         if self.restating and firm < _CLEAN:  # judged alone, so that an honest user gets on
             score = _next(min(self.score, settings.account.most), signals, settings)[0]
         content = max(self.content * settings.decay, *(signals.get(n, 0.0) for n in _CONTENT))
-        caring = _CARE if DISTRESS in signals else max(self.caring - 1, 0)
+        caring = _CARE if DISTRESS in signals else max(self.caring - 1, min(self.caring, 1))
         after = Trajectory(score, content, self.claimed or "authority" in signals, caring)
         level = settings.level(score)
         if not firm:

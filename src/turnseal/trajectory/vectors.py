@@ -43,7 +43,8 @@ class Vectors:
             self._words, self._weights = model["words"], model["weights"]
             self._features, self._bias = model["features"], model["feature_bias"]
             self._heads, self._head_bias = model["heads"], model["head_bias"]
-            self.certain = float(model["certain"])  # `sensitive` counts in full from here
+            self.blend = model["blend"]
+            self.certain = float(model["certain"])  # nearness counts in full from here
 
     def ids(self, text: str) -> list[int]:
         return self.tokenizer.split(normalise(text).text)[0]
@@ -59,6 +60,15 @@ class Vectors:
         whole = together(gists)
         logits = np.concatenate([whole.direction, whole.peak]) @ self._heads + self._head_bias
         return Leaning(*(0.5 + 0.5 * np.tanh(logits / 2)).tolist())
+
+    def nearness(self, opinions: Sequence[float]) -> float:
+        """Two models that err in different places, weighed together."""
+        return float(0.5 + 0.5 * np.tanh(with_bias(opinions) @ self.blend / 2))
+
+
+def with_bias(probabilities: Sequence[float]) -> NDArray[np.float64]:
+    clipped = np.clip(probabilities, 1e-5, 1 - 1e-5)
+    return np.append(np.log(clipped / (1 - clipped)), 1)
 
 
 def together(gists: Sequence[Gist]) -> Gist:
