@@ -1,4 +1,4 @@
-"""On the tuning split: how to weigh the encoder against the word vectors, and how much it counts."""
+"""On the tuning split: how to weigh the encoder and the word vectors, and what they count for."""
 
 import logging
 import statistics
