@@ -23,7 +23,7 @@ from turnseal.guard.importing import Imported, import_notes
 from turnseal.guard.intake import Request
 from turnseal.guard.memory import Memory
 from turnseal.guard.operator import Operator
-from turnseal.guard.repair import Incident, Repair
+from turnseal.guard.repair import Repair
 from turnseal.guard.reply import Reply
 from turnseal.guard.turn import Turn
 from turnseal.guard.upkeep import Upkeep
@@ -77,6 +77,8 @@ class Guard(Gatekeeper):
         _check_models(self.core)
         self.actions = Actions(self.core)
         self.authenticator = Authenticator(store, config.identity, api_key)
+        repairs = Repair(self.core, Access(store, None))
+        self.quarantine, self.repair = repairs.quarantine, repairs.repair
         self.upkeep = Upkeep(store, config)
         self.upkeep.start(self)
         super().__init__(self.actions)
@@ -112,25 +114,6 @@ class Guard(Gatekeeper):
         """Summarise an owned conversation now, up to its last user turn."""
         only(as_caller(who), "compact a conversation", "application", "agent")
         return compaction.now(self.core, as_caller(who), conversation)
-
-    def quarantine(
-        self,
-        record: str | None = None,
-        *,
-        writer: str | None = None,
-        source: str | None = None,
-        tenant: str | None = None,
-        reason: str = "",
-        preview: bool = False,
-    ) -> Incident:
-        """Take a record, a writer or a source out of use, with all that derives from it."""
-        return Repair(self.core, Access(self.core.store, None)).quarantine(
-            record, writer=writer, source=source, tenant=tenant, reason=reason, preview=preview
-        )
-
-    def repair(self, incident: str) -> list[Record]:
-        """Write a quarantine's summaries again, from their clean sources."""
-        return Repair(self.core, Access(self.core.store, None)).repair(incident)
 
     def export(self, who: Who) -> Json:
         return dict(

@@ -51,6 +51,7 @@ class Repair:
         reason: str = "",
         preview: bool = False,
     ) -> Incident:
+        """Take a record, a writer or a source out of use, with all that derives from it."""
         with self._access.acting("viewer" if preview else "approver") as (tx, me):
             cause = _cause(tx, me, record, writer, source, reason)
             tenant = _tenant(tx, me, cause, tenant)

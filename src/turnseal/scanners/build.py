@@ -165,7 +165,11 @@ def _entry_notes(entry: ScannerEntry) -> Iterator[str]:
     own_model = params.keys() & {"model", "model_path", "classifier", "recognizer_conf"}
     if entry.type in ("Anonymize", "Sensitive") and not own_model:
         yield 'with no model in recognizer_conf, a name is found only after "my name is" or a title'
-    if entry.type in (*_DETECTING, "BanTopics", "BanCode", "NoRefusal") and "threshold" in params and not own_model:
+    if (
+        entry.type in (*_DETECTING, "BanTopics", "BanCode", "NoRefusal")
+        and "threshold" in params
+        and not own_model
+    ):
         yield "the model is not LLM Guard's, so a threshold tuned for that one needs checking"
     if entry.type == "TokenLimit" and not params.get("exact"):
         yield "tokens are estimated, unless `exact: true` is set"
