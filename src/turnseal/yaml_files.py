@@ -44,6 +44,8 @@ def read(path: Path) -> tuple[Any, yaml.Node | None]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = ". If the value is an expression, put it in quotes" * bool(error.context)
+        if error.context and re.match(r" *\t", "".join(text.split("\n")[line - 1 : line])):
+            hint = ". The line is indented with a tab, and YAML takes only spaces"
         raise ConfigError(f"{path}, line {line}: {error.problem}{hint}") from None
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
