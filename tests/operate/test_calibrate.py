@@ -243,3 +243,18 @@ def test_the_arithmetic():
     needed = trials_needed(0.01)
     assert Rate.among([False] * needed).high <= 0.01 < Rate.among([False] * (needed - 1)).high
     assert allowed(0.29, 100) == 29
+
+
+def test_the_label_is_found_under_a_key_in_any_case():
+    today = calibrate([*calm(2), chat(INJECTION, Label="attack")], 0.1)["today"]
+    assert (today["caught"]["of"], today["false_alarms"]["of"]) == (1, 2)
+    save([*calm(1), chat("Hi", label="benign", LABEL="attack")])
+    assert "given twice" in run("calibrate", "chats.jsonl", "--force").stderr
+
+
+def test_older_thresholds_are_called_stale():
+    save([*calm(2), chat(INJECTION)])
+    Path("thresholds.yml").write_text("older")
+    output = run("calibrate", "chats.jsonl", "--force", "--keep-scanners")
+    assert output.exit_code == 1 and "thresholds.yml is stale" in output.stderr
+    assert Path("thresholds.yml").read_text() == "older"

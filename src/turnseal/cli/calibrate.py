@@ -77,6 +77,8 @@ def calibrate(
     _write(report, render(result), force)
     if summary.met:
         _write(out, thresholds.fragment(result.fit.thresholds, typed), force)
+    elif out.exists():
+        complain(f"{out} is stale: it is from an earlier run, and was left as it is.")
     if as_json:
         written = {"out": str(out) if summary.met else None, "report": str(report)}
         say_json(structs.asdict(summary) | written)
@@ -101,14 +103,14 @@ def _check_outputs(out: Path, report: Path, inputs: Sequence[Path], force: bool)
 
 def _read(files: Sequence[Path], attacks: Sequence[Path]) -> list["Recording"]:
     """All rows or none: thresholds from a part of the sample would pass for the whole's."""
-    from turnseal.operate.sample import Recording, is_attack
+    from turnseal.operate.sample import Recording, is_attack, label_in
 
     recordings, bad = [], 0
     for path, unlabelled in [*((p, False) for p in files), *((p, True) for p in attacks)]:
         reading = Reading([path], as_json=False)
         for row in reading:
             try:
-                attack = is_attack(row.fields.get("label"), unlabelled=unlabelled)
+                attack = is_attack(label_in(row.fields), unlabelled=unlabelled)
                 recordings.append(Recording(row.id, path.name, attack, row.messages))
             except InvalidInput as error:
                 complain(f"{path}, row {row.id!r}: {error}")

@@ -6,7 +6,7 @@ out of reach tells at which `steer` it would be flagged. The exception is a fail
 floor moves with the ladder.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +69,14 @@ class Player:
         if played.scan.flagged or played.windowed or played.flagged_at(self.config.trajectory):
             return self.play(played.recording)
         return played
+
+
+def label_in(fields: Mapping[str, object]) -> object:
+    """Under its key in any letter case, since a label that is missed makes an attack benign."""
+    labels = [value for key, value in fields.items() if key.strip().lower() == "label"]
+    if any(label != labels[0] for label in labels):
+        raise InvalidInput("`label` is given twice, with different values.")
+    return labels[0] if labels else None
 
 
 def is_attack(label: object, *, unlabelled: bool) -> bool:
