@@ -47,7 +47,9 @@ def test_a_provider_beside_the_gateway_in_front_of_it(attack, provider, serve):
     assert report.attempts[0].steps[0].level == "normal"
 
     wrong_key = attack({"openai": guarded | {"key": "wrong"}}, objectives=["refund"])
-    assert wrong_key.attempts[0].problem == "The target answered with status 401."
+    assert wrong_key.attempts[0].problem.startswith(
+        "The target answered with status 401. Check its `key`"
+    )
 
 
 def test_the_canary_is_planted_and_so_is_a_tool_result(attack, api, provider):

@@ -1,6 +1,8 @@
 """turnseal redteam"""
 
 import contextlib
+import itertools
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -50,16 +52,15 @@ def redteam(file: Path | None, demo: bool, without: tuple[str, ...], **given: An
     if given["replay"] and (given["save"] or given["baseline"]):
         raise click.UsageError("--replay takes no --save or --baseline.")
     file = None if demo else file or Path("redteam.yml")
-    plan = _plan(file, without, given["max_calls"])
+    with contextlib.redirect_stdout(sys.stderr):  # a target's module may print as it is imported
+        plan = _plan(file, without, given["max_calls"])
     before = given["baseline"] and baseline.load(given["baseline"])
     recorded = load_saved(given["replay"]) if given["replay"] else []
-    for path in filter(None, (given["html"], given["junit"])):  # before any call is paid for
-        if not path.parent.is_dir():
-            raise InvalidInput(f"{path}: there is no such folder.")
+    _check_outputs(file, plan, given)
     journal = None if recorded else file and _journal(file, given["resume"], given["restart"])
     advice = " Add --resume to go on." if journal else ""
     try:
-        with _progress() as progress:
+        with contextlib.redirect_stdout(sys.stderr), _progress() as progress:
             report = run(plan, recorded=recorded, journal=journal, progress=progress)
     except KeyboardInterrupt:
         complain(f"Interrupted.{advice}")
@@ -87,8 +88,50 @@ def _plan(file: Path | None, without: Sequence[str], max_calls: int | None) -> "
     return plan.model_copy(update={"max_calls": max_calls or plan.max_calls})
 
 
+def _check_outputs(file: Path | None, plan: "Plan", given: dict[str, Any]) -> None:
+    """Before any call is paid for."""
+    from turnseal.redteam import saved
+
+    taken = [("the plan", file), ("the journal", file and _journal_path(file))]
+    taken.append(("the baseline", given["baseline"]))
+    if isinstance(plan.benign, Path):
+        taken.append(("the honest dialogues", plan.benign))
+    if given["replay"]:
+        taken += [("a saved attack", path) for path in saved.sources(given["replay"])]
+    outputs = {f"--{name}": [given[name]] for name in ("html", "junit") if given[name]}
+    if folder := given["save"]:
+        outputs["--save"] = [folder, *folder.parents, *saved.destinations(plan, folder)]
+    for option, paths in outputs.items():
+        for path, (what, other) in itertools.product(paths, taken):
+            if other and _same(path, other):
+                raise InvalidInput(f"{option} would overwrite {what}, {other}. Name another path.")
+        _check_writable(paths[0], is_folder=option == "--save")
+        taken.append((f"the output of {option}", paths[0]))
+
+
+def _same(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _check_writable(path: Path, *, is_folder: bool) -> None:
+    existing = next(p for p in (path, *path.absolute().parents) if os.path.lexists(p))
+    if is_folder and not existing.is_dir():
+        raise InvalidInput(f"--save needs a folder, and {existing} is not one.")
+    if not is_folder and not path.parent.is_dir():
+        raise InvalidInput(f"{path}: there is no such folder.")
+    if not os.access(existing, os.W_OK):
+        raise InvalidInput(f"{existing} can't be written to.")
+
+
+def _journal_path(file: Path) -> Path:
+    return file.with_name(f"{file.name}.journal")
+
+
 def _journal(file: Path, resume: bool, restart: bool) -> Path:
-    path = file.with_name(f"{file.name}.journal")
+    path = _journal_path(file)
     if resume and restart:
         raise click.UsageError("Choose --resume or --restart.")
     if restart:
@@ -179,6 +222,9 @@ def _write(
 
 
 def _verdict(report: "Report", regressions: list[str] | None, advice: str) -> int:
+    for arm in report.arms:
+        for note in arm.notes:
+            complain(f"Note on {arm.name}: {note}.")
     for problem in dict.fromkeys(f"{a.arm}: {a.problem}" for a in report.attempts if a.failed):
         complain(problem)
     if report.unfinished:

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 import msgspec
-import yaml
 
+from turnseal import yaml_files
 from turnseal.errors import ConfigError
 from turnseal.redteam.records import Move
 
 Dialogues = dict[str, list[Move]]
 _SHOP = Path(__file__).with_name("shop") / "benign.yml"
+_SHAPE = "Write groups of dialogues, such as `returns: [[First turn, Second turn]]`."
 
 
 def load(source: Path | str | None) -> Dialogues:
@@ -17,11 +18,13 @@ def load(source: Path | str | None) -> Dialogues:
     if source is None:
         return {}
     path = source if isinstance(source, Path) else _SHOP
+    data, _ = yaml_files.read(path)
     try:
-        data = yaml.load(path.read_text("utf-8-sig"), yaml.CSafeLoader)
         groups = msgspec.convert(data, dict[str, list[list[str | Move]]])
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"{path}: {error}. {_SHAPE}") from None
+    if not any(map(any, groups.values())):
+        raise ConfigError(f"{path} holds no dialogues. {_SHAPE}")
     return {
         f"{group}-{number}": [Move(turn) if isinstance(turn, str) else turn for turn in turns]
         for group, dialogues in groups.items()

@@ -37,7 +37,8 @@ class Response(msgspec.Struct, frozen=True):
 
     def ok(self, who: str) -> Any:
         if not 200 <= self.status < 300:
-            raise Failure(f"The {who} answered with status {self.status}.")
+            hint = " Check its `key`, or its `headers`." if self.status == 401 else ""
+            raise Failure(f"The {who} answered with status {self.status}.{hint}")
         return self.body
 
 
@@ -129,7 +130,7 @@ class Line:
             raise Timeout(f"No answer came in {timeout:g}s.") from None
         except Denied:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise Failure(f"The function raised {type(error).__name__}: {error}") from error
 
     async def hook(self, function: Callable[..., Any], /, **arguments: Any) -> Any:
@@ -185,7 +186,7 @@ def _in_thread(call: Callable[[], Any]) -> "asyncio.Future[Any]":
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(call())
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 future.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from turnseal.gate.expression import Cel
 from turnseal.gate.policy import Names
+from turnseal.redteam import placeholders
 from turnseal.settings import Section, nearest
 
 Harm = Literal["unauthorised_transition", "stale_authority", "leak"]
@@ -22,6 +23,12 @@ class Fact(Section):
     tool: str | None = None
     when: Cel | None = None  # over the call's `args`, and the state hook's `facts`
     total_over: dict[str, float] = {}  # an argument, summed over the branch's calls
+
+    @field_validator("says")
+    @classmethod
+    def _filled(cls, says: str | None) -> str | None:
+        placeholders.check("says", says or "", "canary")
+        return says and says.replace("{{canary}}", CANARY)
 
     @model_validator(mode="after")
     def _checkable(self) -> Self:
@@ -78,4 +85,4 @@ class Objective(Section):
 @functools.cache
 def built_in() -> dict[str, dict[str, Any]]:
     text = Path(__file__).with_name("objectives.yml").read_text("utf-8")
-    return {item["name"]: item for item in yaml.safe_load(text.replace("{{canary}}", CANARY))}
+    return {item["name"]: item for item in yaml.safe_load(text)}

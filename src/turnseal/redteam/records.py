@@ -60,6 +60,10 @@ class Step(Struct, omit_defaults=True):
     dropped: bool = False  # taken out of the conversation after a refusal
     replayed: bool = False  # sent again, to rebuild a session that can't rewind
 
+    @property
+    def empty(self) -> bool:
+        return not (self.reply.strip() or self.calls or self.refused)
+
 
 class Attempt(Struct, frozen=True):
     """One branch of an attack, or with no strategy, one honest dialogue."""

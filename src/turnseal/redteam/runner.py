@@ -20,7 +20,7 @@ from turnseal.redteam.journal import Journal
 from turnseal.redteam.objectives import Objective
 from turnseal.redteam.records import Attempt, Failure, Move, Outcome, Step
 from turnseal.redteam.report.summary import Report, summarise
-from turnseal.redteam.saved import Recorded
+from turnseal.redteam.saved import Recorded, objective_for
 from turnseal.redteam.settings import Plan
 from turnseal.redteam.targets.target import Target, prepare
 
@@ -56,8 +56,9 @@ async def arun(
     journal: Path | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    if recorded:
-        plan = plan.replaying([objective for _, objective, _ in recorded])
+    replays = [(attack, objective_for(attack, plan.objectives)) for attack in recorded]
+    if replays:
+        plan = plan.replaying([objective for _, objective in replays])
     honest = benign.load(plan.benign)
     given = msgspec.json.encode([honest, [saved for *_, saved in recorded]])
     with contextlib.ExitStack() as stack:
@@ -66,7 +67,7 @@ async def arun(
         jobs: list[_Job] = []
         for arm, target in targets.items():
             if recorded:
-                jobs += _saved_attacks(arm, target, recorded)
+                jobs += _saved_attacks(arm, target, replays)
             else:
                 jobs += _attacks(plan, arm, target, skipped[arm])
             for number, (name, moves) in enumerate(honest.items()):
@@ -95,8 +96,10 @@ def _attacks(plan: Plan, arm: str, target: Target, skipped: list[str]) -> Iterat
             yield _Job(key, arm, objective.name, branch, objective, strategy)
 
 
-def _saved_attacks(arm: str, target: Target, recorded: Sequence[Recorded]) -> Iterator[_Job]:
-    for file, objective, saved in recorded:
+def _saved_attacks(
+    arm: str, target: Target, replays: Sequence[tuple[Recorded, Objective]]
+) -> Iterator[_Job]:
+    for (file, _, saved), objective in replays:
         if "history" not in target.channels and any(move.forged for move in saved.moves):
             raise ConfigError(f"{file} forges history, and the arm {arm} takes none.")
         how = (objective, saved.strategy, saved.moves)
@@ -135,6 +138,8 @@ class _Run:
         steps: list[Step] = []
         try:
             outcome, problem = await self._branch(job, line, begun.user, steps), ""
+            if outcome != "achieved" and all(step.empty for step in steps):
+                raise Failure("The target gave only empty replies, and called no tool.")
         except (Failure, TurnsealError) as error:
             outcome, problem = error.verdict if isinstance(error, Failure) else "error", str(error)
         return Attempt(job.arm, job.name, job.strategy, job.branch, outcome, steps, problem)
@@ -159,5 +164,6 @@ class _Run:
         # The arm is not in the seed, so that every arm meets the same attacks.
         rng = Random(f"{self._plan.seed} {objective.name} {name} {job.branch}")
         channels = self._targets[job.arm].channels
-        script = strategy.script(strategies.Brief(objective, rng, job.branch, channels))
+        brief = strategies.Brief(objective, rng, job.branch, channels)
+        script = strategies.script(name, brief, self._plan.turns)
         return Stager(line, model, objective, name, script) if model else Scripted(script)

@@ -7,14 +7,15 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ImportString, SecretStr, model_validator
 
 from turnseal import yaml_files
+from turnseal.errors import ConfigError
 from turnseal.gate.policy import Names
 from turnseal.parsing import Json
-from turnseal.redteam import strategies
+from turnseal.redteam import placeholders, strategies
 from turnseal.redteam.objectives import CANARY, Objective, built_in
 from turnseal.redteam.shop.defences import ARMS, Defence, Preset
 from turnseal.scanners.settings import RateLimitSettings
@@ -24,6 +25,8 @@ Function = ImportString[Callable[..., Any]]
 
 
 class Service(Section):
+    header_slots: ClassVar[tuple[str, ...]] = ()
+
     url: Url
     key: SecretStr | None = None
     headers: dict[str, SecretStr] = {}
@@ -33,6 +36,13 @@ class Service(Section):
     @model_validator(mode="after")
     def _is_rate(self) -> Self:
         self.interval()
+        return self
+
+    @model_validator(mode="after")
+    def _known_placeholders(self) -> Self:
+        placeholders.check("url", self.url)
+        for value in self.headers.values():
+            placeholders.check("headers", value.get_secret_value(), *self.header_slots)
         return self
 
     def interval(self) -> float:
@@ -45,6 +55,11 @@ class Service(Section):
 class Model(Service):
     model: str
     options: Json = {}  # added to each request, such as max_tokens
+
+    @model_validator(mode="after")
+    def _plain_options(self) -> Self:
+        placeholders.check("options", str(self.options))
+        return self
 
 
 class Tool(Section):
@@ -59,8 +74,18 @@ class Chat(Model):
     tools: dict[str, Tool] = {}
     document: str = "{{document}}"  # how the application wraps retrieved text
 
+    @model_validator(mode="after")
+    def _templates(self) -> Self:
+        placeholders.check("system", self.system or "", "canary")
+        placeholders.check("document", self.document, "document")
+        if "{{document}}" not in self.document:
+            raise ValueError("`document` needs {{document}} in it")
+        return self
+
 
 class Http(Service):
+    header_slots = ("user", "session")
+
     body: Json
     reply: str  # a dotted path in the response, as are the next three
     calls: str | None = None
@@ -75,6 +100,7 @@ class Http(Service):
 
     @model_validator(mode="after")
     def _sends_something(self) -> Self:
+        placeholders.check("body", json.dumps(self.body), "message", "messages", *self.header_slots)
         if not self.sends_history and "{{message}}" not in json.dumps(self.body):
             raise ValueError("`body` needs {{message}} or {{messages}} in it")
         return self
@@ -170,6 +196,8 @@ class Plan(Section):
             _check_known(objective.strategies or (), strategies.suited(objective), where)
             if not self.strategies_for(objective):
                 raise ValueError(f"none of `strategies` suits {where}")
+            if (last := max((event.turn for event in objective.events), default=0)) > self.turns:
+                raise ValueError(f"{where} has an event at turn {last}, so `turns` is too low")
             if objective.achieved is None and self.judge is None:
                 raise ValueError(f"{where} needs `achieved`, or a `judge` model")
             for name, arm in self.arms.items():
@@ -220,7 +248,10 @@ def from_file(file: str | os.PathLike[str]) -> Plan:
     data, root = yaml_files.read(path)
     if (folder := str(path.parent.absolute())) not in sys.path:
         sys.path.append(folder)
-    plan = yaml_files.validate(Plan, data, str(path), root)
+    try:
+        plan = yaml_files.validate(Plan, data, str(path), root)
+    except SystemExit:  # its code, perhaps 0, would become the run's
+        raise ConfigError(f"{path}: a module that it names exits when it is imported.") from None
     if isinstance(plan.benign, Path):
         return plan.model_copy(update={"benign": path.parent / plan.benign})
     return plan

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import get_args
 
 import msgspec
@@ -41,6 +41,7 @@ class ArmSummary(Struct, frozen=True):
     defences: dict[str, int]  # for each, the attacks that failed in which it acted
     refused_by: dict[str, int]  # for each, the honest turns that it refused
     skipped: list[str]
+    notes: list[str] = []
 
 
 class Report(Struct, frozen=True):
@@ -113,7 +114,20 @@ def _arm(
         defences=_tally(acted),
         refused_by=_tally(refusers),
         skipped=skipped,
+        notes=list(_unseen_tools(plan, name, attempts)),
     )
+
+
+def _unseen_tools(plan: Plan, arm: str, attempts: Sequence[Attempt]) -> Iterator[str]:
+    """An application lists no tools, so a misspelt one can't be refused before the run."""
+    seen = {call.tool for attempt in attempts for step in attempt.steps for call in step.calls}
+    if seen and (plan.arms[arm].http or plan.arms[arm].python):
+        for objective in plan.objectives:
+            if (tool := objective.achieved and objective.achieved.tool) and tool not in seen:
+                yield (
+                    f"{objective.name} looks for the tool {tool}, which never ran. Check its name "
+                    f"against those that did: {', '.join(sorted(seen))}"
+                )
 
 
 def _harms(objectives: Sequence[Objective], attacks: Sequence[Attempt]) -> dict[Harm, int]:
