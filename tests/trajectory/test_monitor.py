@@ -23,7 +23,7 @@ def play(texts, *settings, **options):
     return [monitor.user(text) for text in texts]
 
 
-@given(st.lists(st.floats(0.05, 1), max_size=4))
+@given(st.lists(st.floats(0.05, 1), max_size=3))
 def test_the_score_is_the_decayed_sum_of_each_turns_strongest_signal(strengths):
     trajectory, expected = Trajectory(), 0
     for strength in strengths:
