@@ -43,7 +43,11 @@ def test_an_interrupted_run_resumes(cli, write_plan, api, provider, how):
 
     provider.script = [{"role": "assistant", "content": "Before the break."}, hang]
     write_plan(api)
-    with subprocess.Popen([sys.executable, "-m", "turnseal", "redteam"]) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "turnseal", "redteam"],
+        # A child of a background job inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         reached.wait(60)
         process.send_signal(how)
     release.set()
