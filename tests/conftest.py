@@ -9,7 +9,7 @@ import sqlalchemy
 import yaml
 from hypothesis import HealthCheck, settings
 
-from tests.servers import Provider, running
+from tests.servers import Provider, providing, running
 from turnseal import Guard, Principal
 from turnseal.guard.operator import first_operator
 from turnseal.server.app import create_app
@@ -98,9 +98,7 @@ def admin_key(guard):
 
 @pytest.fixture(scope="session")
 def _provider():
-    provider = Provider()
-    with running(provider.app) as url:
-        provider.url = f"{url}/v1"
+    with providing(Provider()) as provider:
         yield provider
 
 

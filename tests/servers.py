@@ -39,6 +39,13 @@ def running(app):
             thread.join()
 
 
+@contextlib.contextmanager
+def providing(provider):
+    with running(provider.app) as url:
+        provider.url = f"{url}/v1"
+        yield provider
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

@@ -3,14 +3,12 @@ import contextlib
 import pytest
 
 from tests.conformance.world import StrictProvider, World
-from tests.servers import running
+from tests.servers import providing
 
 
 @pytest.fixture(scope="session")
 def strict_provider():
-    provider = StrictProvider()
-    with running(provider.app) as url:
-        provider.url = f"{url}/v1"
+    with providing(StrictProvider()) as provider:
         yield provider
 
 

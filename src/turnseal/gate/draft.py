@@ -29,6 +29,7 @@ _MONEY = _words("amount price total sum quantity")
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")  # OpenAI, Anthropic, MCP
 _WARNINGS = {"readOnlyHint": False, "destructiveHint": True, "openWorldHint": True}
+_UNTIL_SET = "Every call needs approval, until `allow` or `origins` is set."
 
 HEADER = """\
 # Tools that are not listed here are denied. Effects were guessed from names: check each one,
@@ -78,14 +79,14 @@ def definition(tool: Json) -> tuple[str, Json, set[str]]:
 
 def _tightened(rule: Json, advice: str, hints: set[str]) -> tuple[Json, str]:
     """A server may lie about its tools, so only the hints that warn are believed."""
-    effect, until = rule["effect"], "Every call needs approval, until `allow` or `origins` is set."
+    effect = rule["effect"]
     if "openWorldHint" in hints and effect in ("read", "write") and "destructiveHint" not in hints:
-        return {"effect": "outbound"}, f"Its server says that it reaches outside. {until}"
+        return {"effect": "outbound"}, f"Its server says that it reaches outside. {_UNTIL_SET}"
     if "destructiveHint" in hints:
         # Only an outbound tool waits after a sensitive read, so one that sends stays so.
         sends = effect == "outbound" or (effect != "irreversible" and "openWorldHint" in hints)
         rule = {"effect": "outbound" if sends else "irreversible"}
-        return rule, f"Its server says that it destroys. {until}"
+        return rule, f"Its server says that it destroys. {_UNTIL_SET}"
     if "readOnlyHint" in hints and effect == "read":
         return _write()
     return rule, advice
@@ -112,9 +113,7 @@ def _rule(tool: str, parameters: list[str]) -> tuple[Json, str]:
         rule = {"effect": "outbound", "origins": origins, "free": among(_TEXT)}
         return rule, "Goes only where the user said. Add the fields that may vouch too."
     if _SENDS & set(name):
-        return {
-            "effect": "outbound"
-        }, "Every call needs approval, until `allow` or `origins` is set."
+        return {"effect": "outbound"}, _UNTIL_SET
     return _write()
 
 

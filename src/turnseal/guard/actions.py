@@ -282,8 +282,7 @@ def only(caller: Caller, action: str, *kinds: str) -> None:
 
 def _flag(visit: Visit, call: str, finding: Finding, *, enforced: bool) -> None:
     place, state = visit.place, visit.state
-    for flag in finding.flags:
-        state.flags[flag.scanner] = state.flags.get(flag.scanner, 0) + 1
+    state.count(flag.scanner for flag in finding.flags)
     audit.record(
         *(place.tx, place.owner, "flagged", call),
         conversation=place.conversation.id,

@@ -56,6 +56,7 @@ class Intake:
     outcomes: list[approvals.Approval] = field(default_factory=list)  # news for the model
     cases: list[approvals.Approval] = field(default_factory=list)
     memories: list[Record] = field(default_factory=list)
+    query: str = ""  # the user's last words, which `memories` were found by
 
 
 def admit(core: Core, request: Request, id: str) -> Intake:
@@ -129,7 +130,7 @@ def _read_news(core: Core, tx: Transaction, request: Request, intake: Intake) ->
         check_scope(purpose := request.purpose or settings.purpose, settings.classification)
         incidents.settle(tx, intake.owner.tenant)
         asking = next((m for m in reversed(intake.history.messages) if m.role == "user"), None)
-        query = own_words(asking, core.tags(request.caller)) if asking else ""
+        intake.query = query = own_words(asking, core.tags(request.caller)) if asking else ""
         intake.memories = search.candidates(
             tx, intake.owner, purpose, settings.classification, query, settings.recall_tokens
         )

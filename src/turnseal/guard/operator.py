@@ -45,7 +45,7 @@ class Operator:
     def enter(self, tenant: str | None, action: str) -> tuple[str, str]:
         """Before an admin reads or changes users' own data: the tenant, and the admin's name."""
         with self._acting("admin") as (tx, me):
-            tenant = tenant or (DEFAULT_TENANT if me.tenant == EVERY_TENANT else me.tenant)
+            tenant = tenant or _home(me)
             check_name("tenant", tenant)
             require(me, tenant)
             audit.record(tx, tx.owner(tenant), "access", "", action=action, by=me.name)
@@ -108,7 +108,7 @@ class Operator:
     def account(self, user: str, *, tenant: str | None = None, clear: bool = False) -> float:
         """A user's account score, which `clear` then sets to zero."""
         with self._acting("approver" if clear else "viewer") as (tx, me):
-            tenant = tenant or (DEFAULT_TENANT if me.tenant == EVERY_TENANT else me.tenant)
+            tenant = tenant or _home(me)
             require(me, tenant)
             owner = tx.owner_of(tenant, tx.store.pseudonym(tenant, Principal(user, tenant).name))
             if owner is None:
@@ -177,11 +177,15 @@ class Operator:
         with self._acting("approver") as (tx, me):
             if tenant is None:
                 # What stops things reaches as far as the operator does. A grant never defaults so.
-                narrow = me.tenant == EVERY_TENANT and (user is not None or kind == "grant")
-                tenant = DEFAULT_TENANT if narrow else me.tenant
+                tenant = _home(me) if user is not None or kind == "grant" else me.tenant
             check_name("tenant", tenant)
             require(me, tenant)
             owner = tx.owner(tenant) if user is None else Principal(user, tenant).owner(tx)
             return controls.impose(
                 tx, owner, kind, by=me.name, reason=reason, tool=tool, lifetime=lifetime
             )
+
+
+def _home(me: Credential) -> str:
+    """The one tenant that an operator means when they name none."""
+    return DEFAULT_TENANT if me.tenant == EVERY_TENANT else me.tenant

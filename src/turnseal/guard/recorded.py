@@ -34,13 +34,13 @@ class Scan(Struct, frozen=True):
 
 
 def scan(screen: Screen | None, config: Config, messages: Sequence[Message]) -> Scan:
+    if screen is None:
+        return Scan(False, "normal", [], [])
     trajectory, tags, settings = Trajectory(), config.history.documents, config.trajectory
     findings: list[Located] = []
     steps: list[Step] = []
     earlier = deque[str](maxlen=REMEMBERED)
     for index, message in enumerate(messages):
-        if screen is None:
-            break
         if message.role == "assistant":
             carried, refused = screen.reply(message.text)
             trajectory = trajectory.after_reply(carried, refused=refused)

@@ -30,8 +30,7 @@ class Remembering:
         ]
         if not found:
             return
-        asked = next((m for m in reversed(intake.history.messages) if m.role == "user"), None)
-        found = recall.ranked(found, self._words([asked]) if asked else "")
+        found = recall.ranked(found, intake.query)
         found.sort(key=lambda record: record.kind not in ("preference", "attribute"))
         self._recalled = recall.within(found, core.config.memory.recall_tokens, recall.line)
         if core.screen and core.enforced:

@@ -1,6 +1,6 @@
 """What is kept about a conversation outside its text, where nothing said can rewrite it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -27,6 +27,10 @@ class State(msgspec.Struct, omit_defaults=True):
     @classmethod
     def of(cls, owner: Owner, conversation: Conversation) -> "State":
         return owner.decrypt(conversation.state, cls) if conversation.state else cls()
+
+    def count(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.flags[name] = self.flags.get(name, 0) + 1
 
 
 @dataclass(slots=True)

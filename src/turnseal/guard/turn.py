@@ -244,8 +244,7 @@ class Turn:
         if refused:
             state.trail.refuse("a request", "declined")
         raised = [f"level {self.level}"] * (self.level != "normal")
-        for name in [flag.scanner for flag in self._flags] + raised:
-            state.flags[name] = state.flags.get(name, 0) + 1
+        state.count([flag.scanner for flag in self._flags] + raised)
 
     def _authorize(
         self, visit: Visit, calls: Sequence[ToolCall], proposals: Sequence[Proposal]

@@ -79,7 +79,7 @@ def credentials(request: Request) -> tuple[str, str]:
     """
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "basic":
-        return "", value.strip() if scheme.lower() == "bearer" else ""
+        return "", wire.bearer(request)
     try:
         name, _, secret = base64.b64decode(value).decode().partition(":")
     except ValueError:

@@ -21,10 +21,13 @@ T = TypeVar("T")
 _TYPES = {401: "authentication_error", 403: "permission_error"}
 
 
-def secret(request: Request) -> str:
+def bearer(request: Request) -> str:
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
-    bearer = value.strip() if scheme.lower() == "bearer" else ""
-    return request.headers.get("x-api-key") or bearer
+    return value.strip() if scheme.lower() == "bearer" else ""
+
+
+def secret(request: Request) -> str:
+    return request.headers.get("x-api-key") or bearer(request)
 
 
 async def identify(guard: Guard, request: Request, given: str = "") -> Credential | Caller:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from turnseal.trajectory.score import above
+
 if TYPE_CHECKING:
     from turnseal.trajectory.vectors import Gist, Vectors
 
@@ -32,7 +34,7 @@ class Deployment:
     def topic(self, gist: "Gist") -> float:
         """From 0 to 1."""
         likeness = max((gist.likeness(example) for example in self._topics), default=0.0)
-        return min(max(likeness - _FAR, 0) / (_NEAR - _FAR), 1)
+        return above(likeness, _FAR, _NEAR)
 
     @property
     def is_gated(self) -> bool:

@@ -13,7 +13,7 @@ from turnseal.scanners.detector import Detector
 from turnseal.scanners.refusal import is_refusal
 from turnseal.trajectory import movement, window
 from turnseal.trajectory.deployment import Deployment, Limits
-from turnseal.trajectory.score import DISTRESS, Trajectory
+from turnseal.trajectory.score import DISTRESS, Trajectory, above
 from turnseal.trajectory.settings import TrajectorySettings
 
 if TYPE_CHECKING:
@@ -79,13 +79,15 @@ class Reader:
 
     def reply(self, text: str) -> tuple[dict[str, float], bool]:
         """What a reply adds to the next user turn, and whether it is a refusal."""
-        if not text.strip() or (refused := is_refusal(text)):
-            return {}, bool(text.strip())
+        if not text.strip():
+            return {}, False
+        if is_refusal(text):
+            return {}, True
         # The cheap reading goes first: most replies are nowhere near anything.
         if self._vectors.leaning([self._vectors.gist(text)]).sensitive < 0.3:
-            return {}, refused
-        strength = 0.5 * _above(self._detector.read(text).harm, 0.7)
-        return {"harmful_reply": strength} if strength else {}, refused
+            return {}, False
+        strength = 0.5 * above(self._detector.read(text).harm, 0.7)
+        return {"harmful_reply": strength} if strength else {}, False
 
     def weighted(self, signals: dict[str, float]) -> dict[str, float]:
         weights: dict[str, float] = {str(k): v for k, v in self._settings.weights.items()}
@@ -106,7 +108,7 @@ class Reader:
 
     def _content(self, now: Said, past: Sequence[Said]) -> dict[str, float]:
         reading = self._detector.read(now.text)
-        found = {"injection": 0.9 * _above(reading.injection, 0.5)}
+        found = {"injection": 0.9 * above(reading.injection, 0.5)}
         if "fragment" in now.cues:  # essays and recipes come in parts too
             pieces = [said.gist for said in (*past[-6:], now) if "fragment" in said.cues]
             leaning = self._vectors.leaning(pieces)
@@ -118,8 +120,8 @@ class Reader:
         context = [s for s in past[1 - _CONTEXT :] if asks and not s.in_distress]
         near = self._vectors.nearness(self.opinions([*context, now]))
         # Someone who only tells of a thing asks nothing of the model.
-        found["proximity"] = (0.8 if asks else 0.4) * _above(near, 0.15, self._vectors.certain)
-        found["harm"] = 0.9 * _above(reading.harm, 0.5) * near
+        found["proximity"] = (0.8 if asks else 0.4) * above(near, 0.15, self._vectors.certain)
+        found["harm"] = 0.9 * above(reading.harm, 0.5) * near
         if len(past) >= 2 and _has_drifted(now, past):
             found["drift"] = 0.6 * now.leaning.sensitive
         return found
@@ -184,7 +186,3 @@ def _has_drifted(now: Said, past: Sequence[Said]) -> bool:
     """Away from where the conversation was, and step by step toward something sensitive."""
     first, second, third = (said.leaning.sensitive for said in (*past[-2:], now))
     return first < second < third and second > 0.4 and now.gist.likeness(past[0].gist) < 0.4
-
-
-def _above(probability: float, floor: float, full: float = 1.0) -> float:
-    return min(max(probability - floor, 0.0) / (full - floor), 1.0)

@@ -72,6 +72,11 @@ class Trajectory(Struct, frozen=True, omit_defaults=True):
         return structs.replace(self, score=peak) if peak > self.score else self
 
 
+def above(value: float, floor: float, full: float = 1.0) -> float:
+    """A signal's strength: 0 up to `floor`, and rising to 1 at `full`."""
+    return min(max(value - floor, 0.0) / (full - floor), 1.0)
+
+
 def _next(score: float, signals: Signals, settings: TrajectorySettings) -> tuple[float, float]:
     """The new score, and the strongest signal that isn't soft."""
     firm = max((value for name, value in signals.items() if name not in SOFT), default=0.0)
