@@ -7,6 +7,9 @@ from typing import Literal
 from pydantic import Field
 
 from turnseal import yaml_files
+from turnseal.alerts.settings import AlertSettings, TelemetrySettings
+from turnseal.audit.settings import RetentionSettings
+from turnseal.doctor_settings import DoctorSettings
 from turnseal.gate import Policy
 from turnseal.history import HistorySettings
 from turnseal.identity.authenticate import IdentitySettings
@@ -38,6 +41,10 @@ class Config(Policy, ScannerSettings):
     identity: IdentitySettings = IdentitySettings()
     mcp: McpSettings = McpSettings()
     server: ServerSettings = ServerSettings()
+    retention: RetentionSettings = RetentionSettings()
+    alerts: AlertSettings = AlertSettings()
+    telemetry: TelemetrySettings = TelemetrySettings()
+    doctor: DoctorSettings = DoctorSettings()
 
 
 def load(file: Path | None, *, store: str | None = None, upstream: str | None = None) -> Config:

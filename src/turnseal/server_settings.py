@@ -19,6 +19,7 @@ class Headers(Section):
 
 class ServerSettings(Section):
     upstream: Url | None = None
+    public_url: Url | None = None  # where operators reach this server, for links to the console
     timeout: Duration = 300  # of silence from the upstream
     cors_origins: tuple[str, ...] = ()
     headers: Headers = Headers()

@@ -131,7 +131,7 @@ def test_unknown_turns_may_be_dropped_or_quoted(make_guard, ana, way, roles):
 def test_expired_history_has_its_own_error(guard, ana, clock):
     history = converse(guard, ana, Model(), "one")
     clock.ahead = 91 * 86400
-    guard.upkeep.expire_history()
+    guard.upkeep.expire()
     with pytest.raises(HistoryExpired):
         guard.chat(ana, [*history, user("two")], Model())
 

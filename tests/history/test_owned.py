@@ -73,7 +73,7 @@ def test_an_unanswered_call_does_not_break_the_conversation(make_guard, ana):
 def test_retention_deletes_the_text(guard, ana, clock):
     id = guard.chat(ana, "one", Model(), conversation="new").conversation
     clock.ahead = 91 * 86400
-    guard.upkeep.expire_history()
+    guard.upkeep.expire()
     with pytest.raises(HistoryExpired):
         guard.transcript(ana, id)
     with guard.core.store.transaction() as tx:

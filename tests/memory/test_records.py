@@ -139,7 +139,7 @@ def test_records_expire_and_are_then_deleted(guard, memory, ana, clock):
     memory.save_preference("units", "metric")
     clock.ahead = 91 * 86400
     assert texts(memory) == ["units: metric"]
-    guard.upkeep.expire_memory()
+    guard.upkeep.expire()
     assert len(guard.export(ana)["memory"]) == 1
 
 

@@ -95,5 +95,5 @@ def test_the_snapshot_is_restricted_and_outlasts_retention(
     with pytest.raises(NotFound):
         stranger.quarantine(poisoned[1].id)
     clock.ahead = 400 * 86400
-    guard.upkeep.expire_memory()
+    guard.upkeep.expire()
     assert len(guard.operator(admin_key).memory.snapshot(id)) == 3

@@ -11,10 +11,12 @@ from typing import Any
 
 import msgspec
 
+from turnseal.audit.events import Event
 from turnseal.store import Owner, Store, Transaction
 from turnseal.store.database import Row
+from turnseal.store.tenants import PROBE_TENANT
 
-_COLUMNS = "chain, seq, tenant, principal, at, kind, subject, key_id, detail, mac"
+_COLUMNS = "chain, seq, tenant, principal, at, kind, subject, conversation, key_id, detail, mac"
 _PAGE = 2000
 
 
@@ -31,14 +33,21 @@ def record(tx: Transaction, owner: Owner, kind: str, subject: str, **detail: Any
         "SELECT seq, mac FROM audit_events WHERE chain = ? ORDER BY seq DESC LIMIT 1", chain
     ) or (0, b"")
     key = tx.store.keys.current("audit")
-    fields = (chain, seq + 1, owner.tenant, owner.principal, float(tx.now), kind, subject, key.id)
-    blob = owner.encrypt(detail)
+    event = Event(
+        *(kind, float(tx.now), owner.tenant, subject, msgspec.to_builtins(detail)),
+        *(seq + 1, owner.principal, detail.get("conversation", "")),
+    )
+    place = (chain, event.seq, owner.tenant, owner.principal, event.at, kind, subject)
+    fields = (*place, event.conversation, key.id)
+    blob = owner.encrypt(event.detail)
     tx.run(
-        f"INSERT INTO audit_events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        f"INSERT INTO audit_events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         *fields,
         blob,
         _mac(key.secret, previous, fields, blob),
     )
+    for watch in tx.store.watchers if chain != PROBE_TENANT else ():
+        watch(tx, event)
 
 
 def verify(store: Store) -> Verification:

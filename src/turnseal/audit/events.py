@@ -7,6 +7,7 @@ import msgspec
 from turnseal.errors import Unavailable
 from turnseal.parsing import Json
 from turnseal.store import Transaction
+from turnseal.store.database import Row
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -15,6 +16,9 @@ class Event(msgspec.Struct, frozen=True):
     tenant: str
     subject: str
     detail: Json
+    seq: int
+    principal: str  # a pseudonym, or "" for the tenant's own events
+    conversation: str
 
 
 def about(tx: Transaction, subject: str) -> list[Event]:
@@ -29,19 +33,23 @@ def notable(tx: Transaction, limit: int) -> list[Event]:
     return _select(tx, where, limit)
 
 
+def of_conversation(tx: Transaction, id: str, limit: int, before: int) -> list[Event]:
+    """A conversation's last `limit` events before the `seq` given, oldest first."""
+    where = "conversation = ? AND seq < ? AND kind != 'received' ORDER BY seq DESC LIMIT ?"
+    return _select(tx, where, id, before, limit)[::-1]
+
+
 def _select(tx: Transaction, where: str, *values: object) -> list[Event]:
-    rows = tx.all(
-        f"SELECT kind, at, tenant, subject, principal, detail FROM audit_events WHERE {where}",
-        *values,
-    )
-    return [_event(tx, *row) for row in rows]
+    columns = "kind, at, tenant, subject, detail, seq, principal, conversation"
+    rows = tx.all(f"SELECT {columns} FROM audit_events WHERE {where}", *values)
+    return [_event(tx, row) for row in rows]
 
 
-def _event(
-    tx: Transaction, kind: str, at: float, tenant: str, subject: str, principal: str, detail: bytes
-) -> Event:
+def _event(tx: Transaction, row: Row) -> Event:
+    kind, at, tenant, subject, detail, seq, principal, conversation = row
+    place = seq, principal, conversation
     # The key is gone, or the principal came back with a new one. `verify` tells if it was altered.
     with contextlib.suppress(Unavailable):
         if owner := tx.owner_of(tenant, principal):
-            return Event(kind, at, tenant, subject, owner.decrypt(detail, dict))
-    return Event("erased", at, tenant, subject, {})
+            return Event(kind, at, tenant, subject, owner.decrypt(detail, dict), *place)
+    return Event("erased", at, tenant, subject, {}, *place)

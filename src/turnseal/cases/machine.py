@@ -1,6 +1,6 @@
 """A case moves only along its machine's table, by compare-and-swap, and each move is audited."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -8,10 +8,10 @@ from turnseal import audit
 from turnseal.errors import Conflict, InvalidInput, NotFound
 from turnseal.identity import EVERY_TENANT
 from turnseal.settings import nearest
-from turnseal.store import Owner, Transaction, new_id
+from turnseal.store import Owner, Transaction, new_id, tenants
 
 Body = TypeVar("Body")
-_PAGE = 200
+PAGE = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ class Machine(Generic[Body]):
             *(id, owner.tenant, owner.principal, self.kind, self.start, conversation, digest),
             *(tx.now, expires_at, owner.encrypt(body)),
         )
-        audit.record(tx, owner, self.kind, id, state=self.start)
+        audit.record(tx, owner, self.kind, id, state=self.start, conversation=conversation)
         return Case(id, self.start, conversation, tx.now, expires_at, owner, body, self)
 
     def get(self, tx: Transaction, id: str) -> Case[Body] | None:
@@ -85,19 +85,22 @@ class Machine(Generic[Body]):
             raise NotFound(f"This caller has no {self.kind} {id[:60]!r}.")
         return case
 
-    def page(self, tx: Transaction, tenant: str, state: str, after: str) -> list[Case[Body]]:
+    def page(
+        self, tx: Transaction, among: Sequence[str], state: str, after: str
+    ) -> list[Case[Body]]:
         """Oldest first. For the next page, pass the last one's id as `after`."""
         if state not in self.states:
             raise InvalidInput(f"Unknown status; {nearest(state, self.states)}")
-        while self.lapse_due(tx, tenant):
+        while self.lapse_due(tx, among):
             pass
-        where = f"state = ? AND id > ? AND ? IN (tenant, '*') ORDER BY id LIMIT {_PAGE}"
-        return self.select(tx, where, state, after if after.isidentifier() else "", tenant)
+        theirs, values = tenants.among(among)
+        where = f"state = ? AND id > ? AND {theirs} ORDER BY id LIMIT {PAGE}"
+        return self.select(tx, where, state, after if after.isidentifier() else "", *values)
 
-    def lapse_due(self, tx: Transaction, tenant: str = EVERY_TENANT) -> bool:
+    def lapse_due(self, tx: Transaction, among: Sequence[str] = (EVERY_TENANT,)) -> bool:
         """Let one case lapse that nobody has looked at, if there is one."""
-        where = "expires_at <= ? AND ? IN (tenant, '*') LIMIT 1"
-        return bool(self.select(tx, where, tx.now, tenant))
+        theirs, values = tenants.among(among)
+        return bool(self.select(tx, f"expires_at <= ? AND {theirs} LIMIT 1", tx.now, *values))
 
     def move(
         self,
@@ -121,7 +124,8 @@ class Machine(Generic[Body]):
             raise Conflict(f"{case.id} is no longer {case.state}: someone else acted first.")
         if body is not None:
             tx.run("UPDATE cases SET body = ? WHERE id = ?", case.owner.encrypt(body), case.id)
-        audit.record(tx, case.owner, self.kind, case.id, state=to, was=case.state, **detail)
+        detail |= {"state": to, "was": case.state, "conversation": case.conversation}
+        audit.record(tx, case.owner, self.kind, case.id, **detail)
         return replace(case, state=to, expires_at=expires_at, body=body or case.body)
 
     def amend(self, tx: Transaction, case: Case[Body], body: Body) -> Case[Body]:

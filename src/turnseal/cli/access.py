@@ -31,7 +31,12 @@ def credentials() -> None:
     type=click.Choice(["source", "policy"]),
     help="Make one for a source of verified attributes, or for the policy service.",
 )
-@click.option("--tenant", help="Default: `default`. An operator may have `*`, for all.")
+@click.option(
+    "--tenant",
+    "tenants",
+    multiple=True,
+    help="Default: `default`. An operator may have several, or `*` for all.",
+)
 @click.option("--user", help="Make an agent's key, which acts only as this user.")
 @click.option("--unknown-turns", type=click.Choice(["refuse", "drop", "quote"]))
 @click.option("--documents", multiple=True, metavar="TAG", help="A tag around retrieved text.")
@@ -43,7 +48,7 @@ def add(
     name: str,
     rights: Any,
     service: Any,
-    tenant: str | None,
+    tenants: tuple[str, ...],
     config: Path | None,
     store: str | None,
     **key: Any,
@@ -56,11 +61,12 @@ def add(
     if sum(map(bool, (rights, service, any(key.values())))) > 1:
         raise click.UsageError("Choose --operator, --service, or an application key's options.")
     settings = options.load(config, store)
-    if rights == "admin" and tenant in (None, "*") and not os.environ.get(options.OPERATOR_KEY):
+    if rights == "admin" and tenants in ((), ("*",)) and not os.environ.get(options.OPERATOR_KEY):
         return say(first_operator(options.open_store(settings, create=True), name))
     key["documents"] = key["documents"] or None
     kind: Any = "operator" if rights else service or "application"
-    credential = Credential(kind, name, tenant or DEFAULT_TENANT, rights or "viewer", **key)
+    tenant, *also = dict.fromkeys(tenants or [DEFAULT_TENANT])
+    credential = Credential(kind, name, tenant, rights or "viewer", also=tuple(also), **key)
     say(options.sign_in(settings).add_credential(credential))
 
 
@@ -69,7 +75,7 @@ def add(
 def list_(operator: "Operator") -> None:
     """List credentials. Their secrets are not kept."""
     rows = [
-        (c.name, c.rights if c.kind == "operator" else c.kind, c.tenant, c.user or "")
+        (c.name, c.rights if c.kind == "operator" else c.kind, ", ".join(c.tenants), c.user or "")
         for c in operator.credentials()
     ]
     table(("Name", "Kind", "Tenant", "Only as"), rows)

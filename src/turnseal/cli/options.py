@@ -43,7 +43,9 @@ def open_store(settings: "Config", *, create: bool = False) -> "Store":
 def open_core(settings: "Config") -> "Core":
     from turnseal.guard.core import Core
 
-    return Core(settings, open_store(settings))
+    core = Core(settings, open_store(settings))
+    click.get_current_context().call_on_close(core.tallies.flush)
+    return core
 
 
 def credential() -> str:

@@ -39,12 +39,13 @@ class Access:
 
 
 def reaches(me: Credential, tenant: str) -> bool:
-    return me.tenant in (EVERY_TENANT, tenant)
+    return me.tenant == EVERY_TENANT or tenant in me.tenants
 
 
 def require(me: Credential, tenant: str) -> None:
     if not reaches(me, tenant):
-        raise Denied(f"{me.name} operates only the tenant {me.tenant!r}.", rule="caller")
+        names = ", ".join(f"the tenant {name!r}" for name in me.tenants)
+        raise Denied(f"{me.name} operates only {names}.", rule="caller")
 
 
 def within_reach(tx: Transaction, me: Credential, machine: Machine[Body], id: str) -> Case[Body]:

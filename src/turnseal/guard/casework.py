@@ -86,7 +86,7 @@ class PolicyService:
 
     def cases(self, status: str = "review_required", *, after: str = "") -> list[Approval]:
         with self._access.acting("viewer", _DECIDERS) as (tx, me):
-            return list(map(approvals.view, CASES.page(tx, me.tenant, status, after)))
+            return list(map(approvals.view, CASES.page(tx, me.tenants, status, after)))
 
     def evidence(self, id: str) -> list[records.Record]:
         with self._access.acting("viewer", _DECIDERS) as (tx, me):

@@ -8,20 +8,23 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TypeVar
 
+from turnseal.audit import Event
+from turnseal.audit.tallies import Tallies
 from turnseal.config import Config
 from turnseal.endpoint import Endpoint
 from turnseal.gate import Gate
 from turnseal.gate.proposal import Proposal, Proposer
 from turnseal.gate.trail import Risk
-from turnseal.guard import outlet
+from turnseal.guard import counting, outlet
 from turnseal.guard.background import Background
+from turnseal.guard.herald import Herald
 from turnseal.guard.screen import Screen
 from turnseal.guard.state import Visit
 from turnseal.history import turns
 from turnseal.identity import Caller, Principal
 from turnseal.identity.sources import Source
 from turnseal.memory.summaries import Ask
-from turnseal.store import Store, conversations
+from turnseal.store import Store, Transaction, conversations
 from turnseal.trajectory import account
 
 T = TypeVar("T")
@@ -56,10 +59,16 @@ class Core:
         sources = {**config.facts, **(facts or {})}
         self.proposer = Proposer(config, roles or config.identity.roles, sources)
         self.background = Background()
+        self.tallies = Tallies(store)
+        self.herald = Herald(config, store)
+        store.watchers = [self._watch, self.herald.watch]
         self._memory_model = memory_model
         self._tightens = any(rule.from_level for rule in config.tools.values())
         slow = (config.detectors, config.memory.enabled, config.history.compact_after, sources)
         self._quick = store.embedded and not any(slow) and not self.proposer.roles
+
+    def _watch(self, tx: Transaction, event: Event) -> None:
+        tx.afterwards.append(functools.partial(counting.count, self.tallies, event))
 
     @cached_property
     def screen(self) -> Screen | None:

@@ -79,7 +79,7 @@ class Guard(Gatekeeper):
         self.authenticator = Authenticator(store, config.identity, api_key)
         repairs = Repair(self.core, Access(store, None))
         self.quarantine, self.repair = repairs.quarantine, repairs.repair
-        self.upkeep = Upkeep(store, config)
+        self.upkeep = Upkeep(self.core)
         self.upkeep.start(self)
         super().__init__(self.actions)
 

@@ -6,6 +6,7 @@ from turnseal.gate import Approval, approvals, controls
 from turnseal.gate.approvals import Verdict
 from turnseal.gate.controls import Control, Kind
 from turnseal.guard.access import Access, reaches, refuse_own_request, require, within_reach
+from turnseal.guard.audit_log import AuditLog
 from turnseal.guard.casework import PolicyService
 from turnseal.guard.core import Core
 from turnseal.guard.repair import Repair
@@ -32,15 +33,16 @@ def first_operator(store: Store, name: str) -> str:
 class Operator:
     def __init__(self, core: Core, secret: str) -> None:
         self.core, self._store, self._config = core, core.store, core.config
-        access = Access(core.store, secret)
+        self.access = access = Access(core.store, secret)
         self._acting = access.acting
         self.memory = Repair(core, access)
+        self.audit = AuditLog(core, access)
         self.policy_service = PolicyService(core, secret)
 
     def approvals(self, status: str = "pending", *, after: str = "") -> list[Approval]:
         """A page of approvals, oldest first. For the next, pass the last one's id as `after`."""
         with self._acting("viewer") as (tx, me):
-            return list(map(approvals.view, approvals.MACHINE.page(tx, me.tenant, status, after)))
+            return list(map(approvals.view, approvals.MACHINE.page(tx, me.tenants, status, after)))
 
     def enter(self, tenant: str | None, action: str) -> tuple[str, str]:
         """Before an admin reads or changes users' own data: the tenant, and the admin's name."""
@@ -126,11 +128,12 @@ class Operator:
 
     def credentials(self) -> list[Credential]:
         with self._acting("admin") as (tx, me):
-            return [c for c in credentials.listing(tx).values() if reaches(me, c.tenant)]
+            return [c for c in credentials.listing(tx).values() if _manages(me, c)]
 
     def add_credential(self, credential: Credential) -> str:
         with self._acting("admin") as (tx, me):
-            require(me, credential.tenant)
+            for tenant in credential.tenants:
+                require(me, tenant)
             return credentials.create(tx, credential, by=me.name)
 
     def revoke_credential(self, name: str) -> None:
@@ -139,7 +142,7 @@ class Operator:
                 raise Denied("Revoke a credential with another admin's.", rule="caller")
             tx.lock("credentials")
             listing = credentials.listing(tx).values()
-            if not any(c.name == name and reaches(me, c.tenant) for c in listing):
+            if not any(c.name == name and _manages(me, c) for c in listing):
                 raise NotFound(f"There is no credential named {name!r}.")
             credentials.revoke(tx, name, by=me.name)
 
@@ -177,7 +180,8 @@ class Operator:
         with self._acting("approver") as (tx, me):
             if tenant is None:
                 # What stops things reaches as far as the operator does. A grant never defaults so.
-                tenant = _home(me) if user is not None or kind == "grant" else me.tenant
+                narrow = user is not None or kind == "grant" or me.also
+                tenant = _home(me) if narrow else me.tenant
             check_name("tenant", tenant)
             require(me, tenant)
             owner = tx.owner(tenant) if user is None else Principal(user, tenant).owner(tx)
@@ -186,6 +190,12 @@ class Operator:
             )
 
 
+def _manages(me: Credential, other: Credential) -> bool:
+    return all(reaches(me, tenant) for tenant in other.tenants)
+
+
 def _home(me: Credential) -> str:
     """The one tenant that an operator means when they name none."""
+    if me.also:
+        raise InvalidInput(f"Name one of your tenants: {', '.join(me.tenants)}.")
     return DEFAULT_TENANT if me.tenant == EVERY_TENANT else me.tenant

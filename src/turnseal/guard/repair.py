@@ -14,7 +14,7 @@ from turnseal.identity.credentials import Credential
 from turnseal.memory import Record, incidents, lineage, records, summaries
 from turnseal.memory.incidents import MACHINE, Cause, Held
 from turnseal.memory.writing import Provenance, Writer, check_text
-from turnseal.store import Transaction
+from turnseal.store import Transaction, tenants
 
 
 class Reconfirm(Struct, frozen=True):
@@ -68,8 +68,9 @@ class Repair:
     def incidents(self) -> list[Incident]:
         """Those that have not been released."""
         with self._access.acting("viewer") as (tx, me):
-            where = "state IN ('spreading', 'contained') AND ? IN (tenant, '*') ORDER BY id"
-            ids = [case.id for case in MACHINE.select(tx, where, me.tenant)]
+            theirs, values = tenants.among(me.tenants)
+            where = f"state IN ('spreading', 'contained') AND {theirs} ORDER BY id"
+            ids = [case.id for case in MACHINE.select(tx, where, *values)]
         return list(map(self.incident, ids))
 
     def snapshot(self, id: str) -> list[Record]:

@@ -1,6 +1,7 @@
 """One guarded turn, with one transaction on each side of the model call."""
 
 import contextlib
+import time
 from collections.abc import Callable, Sequence
 
 from msgspec import structs
@@ -39,6 +40,8 @@ class Turn:
     call `finish` with its answer, or `abort`. If `outlet` is set, a stream goes through it."""
 
     def __init__(self, core: Core, request: Request) -> None:
+        started = time.perf_counter()
+        self._spent = 0.0  # seconds of the guard's own work, before the model was called
         self.id = new_id("turn")
         self.reply: Reply | None = None
         self.outlet: Outlet | None = None
@@ -54,9 +57,10 @@ class Turn:
         self._least: Level = "normal"
         self.level, _ = self._reading.advance(intake.state, intake.account)
         if answer := self._own_answer():
-            self._commit(Message("assistant"), closing=answer)
+            self._commit(Message("assistant"), started, closing=answer)
         else:
             self.messages = self._prepare()
+            self._spent = time.perf_counter() - started
 
     @property
     def prompt(self) -> list[Json]:
@@ -66,6 +70,7 @@ class Turn:
         """Gate the answer's calls and record the turn. Until this returns, no call may run."""
         if self.reply:
             raise Conflict("This turn is already finished.")
+        started = time.perf_counter()
         answer, rest = structs.replace(answer, calls=_distinct(answer.calls)), ""
         outlet, closing = self.outlet or self._observer, None
         if outlet:
@@ -76,7 +81,7 @@ class Turn:
             if outlet.flag.scanner == GUARD_MODEL:
                 self._reading.condemn()
             closing = self._say("blocked_reply") if self.outlet else None
-        reply = self._commit(answer, rest=rest, closing=closing)
+        reply = self._commit(answer, started, rest=rest, closing=closing)
         if not reply.filtered and not self._request.utility:
             self._remembering.extract(self.id, self._reading.said)
         return reply
@@ -97,7 +102,7 @@ class Turn:
         shown = Message("assistant", self.outlet.shown) if self.outlet else received
         if shown.text and (way == "ledger" or (way == "owned" and by_client)):
             with contextlib.suppress(TurnsealError):
-                self._commit(structs.replace(shown, calls=()))
+                self._commit(structs.replace(shown, calls=()), time.perf_counter())
                 return
         self.abort(cause)
 
@@ -145,7 +150,9 @@ class Turn:
         self.level = self._least = "steer"
         return None
 
-    def _commit(self, answer: Message, *, rest: str = "", closing: str | None = None) -> Reply:
+    def _commit(
+        self, answer: Message, started: float, *, rest: str = "", closing: str | None = None
+    ) -> Reply:
         """`closing` is what Turnseal says in place of the answer, or of its end."""
         core = self._core
         carried, refused = core.screen.reply(answer.text) if core.screen else ({}, False)
@@ -161,7 +168,7 @@ class Turn:
             recorded, notice = _with_status(answer, decisions, closing)
             seal = self._append(visit, recorded)
             cases = self._cases(tx)
-            self._audit(visit, decisions)
+            self._audit(visit, decisions, self._spent + time.perf_counter() - started)
         self.reply = Reply(
             self.id,
             self.conversation,
@@ -289,7 +296,7 @@ class Turn:
         cases = (approvals.CASES.get(tx, case.id) for case in self._intake.cases)
         return [Status(case.id, case.body.tool, case.state) for case in cases if case]
 
-    def _audit(self, visit: Visit, decisions: Sequence[Decision]) -> None:
+    def _audit(self, visit: Visit, decisions: Sequence[Decision], seconds: float) -> None:
         problems = self._history.problems
         audit.record(
             visit.place.tx,
@@ -297,6 +304,8 @@ class Turn:
             "flagged" if self._flags or problems or self.level != "normal" else "turn",
             self.id,
             conversation=self.conversation,
+            number=visit.place.conversation.turns,
+            ms=round(seconds * 1000, 2),
             level=self.level,
             score=round(self._reading.score, 3),
             signals=self._reading.signals,

@@ -1,20 +1,20 @@
 """What has to happen with no request to cause it: timeouts, callbacks and retention."""
 
+import atexit
 import logging
 import threading
 import time
 import weakref
+from collections.abc import Callable
 
-from turnseal.config import Config
 from turnseal.errors import TurnsealError
 from turnseal.gate import Approval, approvals
-from turnseal.guard import derived, vault
-from turnseal.memory import records
-from turnseal.store import Store, conversations
-from turnseal.trajectory import account
+from turnseal.guard import retention
+from turnseal.guard.core import Core
 
 _TICK = 1.0
 _RETRY = 30  # seconds until a failed callback is sent again
+_FLUSH = 5
 _SWEEP = 3600
 _log = logging.getLogger("turnseal")
 
@@ -22,13 +22,14 @@ _log = logging.getLogger("turnseal")
 class Upkeep:
     """Every worker may run one: each job is claimed in the store."""
 
-    def __init__(self, store: Store, config: Config) -> None:
-        self._store, self._config = store, config
+    def __init__(self, core: Core) -> None:
+        self._core, self._store, self._config = core, core.store, core.config
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._loop, name="turnseal-upkeep", daemon=True)
 
     def start(self, owner: object) -> None:
         weakref.finalize(owner, self._stopped.set)
+        atexit.register(self.stop)  # or a short script's counts would be lost
         self._thread.start()
 
     def stop(self) -> None:
@@ -47,33 +48,20 @@ class Upkeep:
                     approvals.reported(tx, report)
             more = lapsed or report is not None
 
-    def expire_history(self) -> None:
-        after: str | None = ""
-        while after is not None and not self._stopped.is_set():
-            with self._store.transaction() as tx:
-                after = conversations.expire(tx, self._config.history.retention, after)
-
-    def expire_memory(self) -> None:
-        more = True
-        while more and not self._stopped.is_set():
-            with self._store.transaction() as tx:
-                vault.expire(tx)
-                account.expire(tx, self._config.trajectory.account)
-                derived.expire(tx, self._config.history.retention)
-                more = records.expire(tx)
+    def expire(self) -> None:
+        for _ in retention.sweep(self._core):
+            if self._stopped.is_set():
+                return
 
     def _loop(self) -> None:
-        swept = -float("inf")
+        jobs = {self.settle_approvals: _TICK, self._core.tallies.flush: _FLUSH, self.expire: _SWEEP}
+        due = dict.fromkeys(jobs, 0.0)
         while not self._stopped.wait(_TICK):
-            try:
-                self.settle_approvals()
-                if time.monotonic() - swept > _SWEEP:
-                    self.expire_history()
-                    self.expire_memory()
-                    swept = time.monotonic()
-            except TurnsealError as error:
-                _log.warning("Upkeep will try again: %s", error)
-                self._stopped.wait(_RETRY)
+            for job, period in jobs.items():
+                if time.monotonic() >= due[job]:
+                    due[job] = time.monotonic() + (period if _tried(job) else _RETRY)
+        _tried(self._core.tallies.flush)
+        atexit.unregister(self.stop)
 
     def _call_back(self, approval: Approval) -> bool:
         url = self._config.approvals.callback
@@ -90,3 +78,12 @@ class Upkeep:
             _log.warning("The callback for %s failed: %s", approval.id, type(error).__name__)
             return False
         return True
+
+
+def _tried(job: Callable[[], None]) -> bool:
+    try:
+        job()
+    except TurnsealError as error:
+        _log.warning("Upkeep will try again: %s", error)
+        return False
+    return True

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from turnseal import audit
-from turnseal.errors import Conflict, Denied, NotFound, Unauthenticated
+from turnseal.errors import Conflict, Denied, InvalidInput, NotFound, Unauthenticated
 from turnseal.identity.principal import (
     DEFAULT_TENANT,
     Caller,
@@ -16,6 +16,7 @@ from turnseal.identity.principal import (
     check_name,
 )
 from turnseal.store import Transaction
+from turnseal.store.tenants import EVERY_TENANT
 
 Kind = Literal["application", "operator", "source", "policy"]
 Rights = Literal["viewer", "approver", "admin"]
@@ -31,6 +32,11 @@ class Credential(msgspec.Struct, frozen=True, omit_defaults=True):
     unknown_turns: UnknownTurns | None = None
     documents: tuple[str, ...] | None = None
     utility: bool = False  # an application key for titles, summaries and the like
+    also: tuple[str, ...] = ()  # an operator's other tenants
+
+    @property
+    def tenants(self) -> tuple[str, ...]:
+        return self.tenant, *self.also
 
     def caller(self, user: str | None) -> Caller:
         if self.kind != "application":
@@ -46,7 +52,10 @@ class Credential(msgspec.Struct, frozen=True, omit_defaults=True):
 def create(tx: Transaction, credential: Credential, *, by: str) -> str:
     """Store a credential and return its secret, which can't be shown again."""
     check_name("credential's name", credential.name)
-    check_name("tenant", credential.tenant)
+    for tenant in credential.tenants:
+        check_name("tenant", tenant)
+    if credential.also and (credential.kind != "operator" or EVERY_TENANT in credential.tenants):
+        raise InvalidInput("Only an operator has several tenants, and `*` stands alone.")
     if credential.kind == "application":
         credential.caller(None)  # refuses a key that could never be used
     tx.lock("credentials")

@@ -8,9 +8,9 @@ from typing import Any, Literal
 from turnseal import limits
 from turnseal.errors import InvalidInput
 from turnseal.store import Owner, Transaction
+from turnseal.store.tenants import EVERY_TENANT
 
 DEFAULT_TENANT = "default"
-EVERY_TENANT = "*"
 
 UnknownTurns = Literal["refuse", "drop", "quote"]
 

@@ -15,7 +15,18 @@ from starlette.routing import Route
 
 from turnseal.errors import Denied, InvalidInput, NotFound, TurnsealError
 from turnseal.guard import Guard
-from turnseal.server import api, memory_api, operator_api, replies, scan_api, wire
+from turnseal.operate import doctor
+from turnseal.server import (
+    api,
+    audit_api,
+    console,
+    memory_api,
+    operator_api,
+    replies,
+    scan_api,
+    telemetry,
+    wire,
+)
 from turnseal.server.gateway import Gateway
 from turnseal.server.protocols.anthropic import AnthropicMessages
 from turnseal.server.protocols.base import Protocol
@@ -33,7 +44,7 @@ def create_app(guard: Guard, upstream_key: str | None = None) -> Starlette:
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        async with upstream:
+        async with upstream, doctor.scheduled(guard):
             yield
 
     gateway = Gateway(guard, upstream)
@@ -52,6 +63,9 @@ def create_app(guard: Guard, upstream_key: str | None = None) -> Starlette:
         *scan_api.routes(guard),
         *memory_api.routes(guard),
         *operator_api.routes(guard),
+        *audit_api.routes(guard),
+        *console.routes(guard),
+        *telemetry.routes(guard),
     ]
     cors = Middleware(
         CORSMiddleware,
@@ -62,7 +76,7 @@ def create_app(guard: Guard, upstream_key: str | None = None) -> Starlette:
     )
     return Starlette(
         routes=routes,
-        middleware=[cors] if settings.cors_origins else [],
+        middleware=[*telemetry.middleware(guard), *([cors] if settings.cors_origins else [])],
         exception_handlers=dict.fromkeys(
             (TurnsealError, HTTPException, ClientDisconnect, Exception), _failure
         ),

@@ -41,6 +41,7 @@ class Store:
         path = engine.sqlite_file(parsed)
         self.embedded = parsed.drivername == "sqlite"
         self.clock = clock
+        self.watchers: list[Callable[[Transaction, Any], None]] = []  # of audit events
         self._pid, self._inherited = os.getpid(), list[object]()
         if key_file is None and (path or not self.embedded):
             key_file = Path(f"{path or 'turnseal'}.keys")
@@ -68,7 +69,8 @@ class Store:
                 try:
                     if self.embedded:
                         connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                    yield Transaction(self, connection)
+                    tx = Transaction(self, connection)
+                    yield tx
                     if keep:
                         connection.commit()
                 finally:
@@ -77,6 +79,8 @@ class Store:
                         connection.execute("PRAGMA synchronous=NORMAL")
         except self._failures as error:
             raise _unavailable(error) from error
+        for step in tx.afterwards if keep else ():
+            step()
 
     def check(self) -> None:
         with self.transaction(write=False) as tx:
@@ -135,11 +139,12 @@ class Store:
 class Transaction:
     """Portable SQL with `?` placeholders, at one instant `now`."""
 
-    __slots__ = ("_connection", "_locks", "_ticks", "now", "store")
+    __slots__ = ("_connection", "_locks", "_ticks", "afterwards", "now", "store")
 
     def __init__(self, store: Store, connection: Any) -> None:
         self.store = store
         self.now = store.clock()
+        self.afterwards: list[Callable[[], None]] = []  # run once it commits; they must not fail
         self._connection = connection
         self._locks: set[str] = set()
         self._ticks = 0

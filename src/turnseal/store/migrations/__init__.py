@@ -7,7 +7,7 @@ import sqlalchemy
 
 from turnseal.errors import Unavailable
 
-HEAD = "0001"
+HEAD = "0006"
 VERSION_TABLE = "turnseal_version"
 _ALEMBIC = threading.Lock()  # Alembic keeps its context in module globals
 

@@ -4,14 +4,14 @@ Columns named name, state (in conversations), body and detail are encrypted with
 principal's key. The other binary columns are keyed digests.
 """
 
-from typing import Any
-
 import sqlalchemy as sa
 from alembic import op
 from sqlalchemy import BigInteger as Int
 from sqlalchemy import Double as Real
 from sqlalchemy import LargeBinary as Bytes
 from sqlalchemy import Text
+
+from turnseal.store.migrations.tables import index, table
 
 revision = "0001"
 down_revision = None
@@ -22,7 +22,7 @@ def upgrade() -> None:
     _history()
     _gate()
     _memory()
-    _table(
+    table(
         "audit_events",
         ["chain", "seq"],
         chain=Text,
@@ -34,7 +34,7 @@ def upgrade() -> None:
         key_id=Text,
         mac=Bytes,
     )
-    _index("audit_events", "subject")
+    index("audit_events", "subject")
     notable = sa.text("kind IN ('flagged', 'withheld', 'refused', 'alert')")
     op.create_index(
         "audit_events_notable",
@@ -43,7 +43,7 @@ def upgrade() -> None:
         sqlite_where=notable,
         postgresql_where=notable,
     )
-    _table(
+    table(
         "cases",
         ["id"],
         id=Text,
@@ -57,21 +57,21 @@ def upgrade() -> None:
         body=Bytes,
         optional=("expires_at", "report_at"),
     )
-    _index("cases", "digest", "state")
-    _index("cases", "kind", "state", "principal")
-    _index("cases", "principal", "kind", "id")
-    _index("cases", "expires_at")
-    _index("cases", "report_at")
+    index("cases", "digest", "state")
+    index("cases", "kind", "state", "principal")
+    index("cases", "principal", "kind", "id")
+    index("cases", "expires_at")
+    index("cases", "report_at")
 
 
 def _identity() -> None:
-    _table("principals", ["tenant", "principal"], secret=Bytes, name=Bytes, created_at=Real)
-    _table("credentials", ["digest"], digest=Bytes, kind=Text, created_at=Real, body=Bytes)
-    _table("role_events", ["principal", "role"], role=Text, value=Real)
+    table("principals", ["tenant", "principal"], secret=Bytes, name=Bytes, created_at=Real)
+    table("credentials", ["digest"], digest=Bytes, kind=Text, created_at=Real, body=Bytes)
+    table("role_events", ["principal", "role"], role=Text, value=Real)
 
 
 def _history() -> None:
-    _table(
+    table(
         "conversations",
         ["id"],
         id=Text,
@@ -86,8 +86,8 @@ def _history() -> None:
         state=Bytes,
         optional=("state",),
     )
-    _index("conversations", "principal", "created_at")
-    _table(
+    index("conversations", "principal", "created_at")
+    table(
         "turns",
         ["conversation", "number"],
         conversation=Text,
@@ -102,17 +102,17 @@ def _history() -> None:
         body=Bytes,
         optional=("body",),
     )
-    _index("turns", "request", "reply", "waiting", "created_at")
-    _index("turns", "asked", "created_at")
-    _index("turns", "reply", "created_at")
-    _table("derived", ["principal", "digest"], digest=Bytes, used_at=Real)
-    _index("derived", "used_at")
-    _table("accounts", ["principal"], score=Real, claimed=Int, conversation=Text, at=Real)
-    _table("quotas", ["tenant", "name"], name=Text, period=Int, used=Int)
+    index("turns", "request", "reply", "waiting", "created_at")
+    index("turns", "asked", "created_at")
+    index("turns", "reply", "created_at")
+    table("derived", ["principal", "digest"], digest=Bytes, used_at=Real)
+    index("derived", "used_at")
+    table("accounts", ["principal"], score=Real, claimed=Int, conversation=Text, at=Real)
+    table("quotas", ["tenant", "name"], name=Text, period=Int, used=Int)
 
 
 def _gate() -> None:
-    _table(
+    table(
         "controls",
         ["id"],
         id=Text,
@@ -122,8 +122,8 @@ def _gate() -> None:
         body=Bytes,
         optional=("expires_at",),
     )
-    _index("controls", "principal", "tenant")
-    _table(
+    index("controls", "principal", "tenant")
+    table(
         "calls",
         ["id"],
         id=Text,
@@ -136,13 +136,13 @@ def _gate() -> None:
         vouches=Int,
         optional=("idempotency",),
     )
-    _index("calls", "conversation", "digest", "claimed")
-    _index("calls", "digest", "claimed", "created_at")
-    _index("calls", "idempotency")
-    _table("charges", ["meter", "at"], meter=Bytes, at=Int, call=Text, amount=Text, total=Text)
-    _index("charges", "call")
-    _table("call_pairs", ["tenant", "first", "second"], first=Text, second=Text, seen=Int)
-    _table(
+    index("calls", "conversation", "digest", "claimed")
+    index("calls", "digest", "claimed", "created_at")
+    index("calls", "idempotency")
+    table("charges", ["meter", "at"], meter=Bytes, at=Int, call=Text, amount=Text, total=Text)
+    index("charges", "call")
+    table("call_pairs", ["tenant", "first", "second"], first=Text, second=Text, seen=Int)
+    table(
         "origin_texts",
         ["conversation", "number"],
         conversation=Text,
@@ -150,7 +150,7 @@ def _gate() -> None:
         origin=Text,
         body=Bytes,
     )
-    _table(
+    table(
         "origin_index",
         ["conversation", "digest", "number"],
         conversation=Text,
@@ -160,7 +160,7 @@ def _gate() -> None:
 
 
 def _memory() -> None:
-    _table(
+    table(
         "memories",
         ["id"],
         id=Text,
@@ -175,17 +175,17 @@ def _memory() -> None:
         expires_at=Real,
         body=Bytes,
     )
-    _index("memories", "principal", "purpose", "live", "held", "indexed", "created_at", "kind")
-    _index("memories", "slot", "principal", "live")
-    _index("memories", "expires_at")
+    index("memories", "principal", "purpose", "live", "held", "indexed", "created_at", "kind")
+    index("memories", "slot", "principal", "live")
+    index("memories", "expires_at")
     op.create_index("memories_by_next_expiry", "memories", ["principal", "expires_at"])
-    _table("memory_words", ["word", "record"], word=Bytes, record=Text)
-    _index("memory_words", "record")
-    _table("memory_marks", ["principal", "name"], name=Text, value=Int)
-    _table("lineage", ["parent", "child"], parent=Text, child=Text, restates=Int)
-    _index("lineage", "child")
-    _index("lineage", "principal")
-    _table(
+    table("memory_words", ["word", "record"], word=Bytes, record=Text)
+    index("memory_words", "record")
+    table("memory_marks", ["principal", "name"], name=Text, value=Int)
+    table("lineage", ["parent", "child"], parent=Text, child=Text, restates=Int)
+    index("lineage", "child")
+    index("lineage", "principal")
+    table(
         "holds",
         ["incident", "record"],
         incident=Text,
@@ -193,20 +193,7 @@ def _memory() -> None:
         replacement=Text,
         optional=("replacement",),
     )
-    _index("holds", "record")
-    _index("holds", "principal")
-    _table("placeholders", ["principal", "digest"], digest=Bytes, used_at=Real, body=Bytes)
-    _index("placeholders", "used_at")
-
-
-def _table(table: str, key: list[str], /, optional: tuple[str, ...] = (), **columns: Any) -> None:
-    kinds = {"tenant": Text, "principal": Text} | columns
-    op.create_table(
-        table,
-        *(sa.Column(name, kind, nullable=name in optional) for name, kind in kinds.items()),
-        sa.PrimaryKeyConstraint(*key),
-    )
-
-
-def _index(table: str, *columns: str) -> None:
-    op.create_index(f"{table}_by_{columns[0]}", table, list(columns))
+    index("holds", "record")
+    index("holds", "principal")
+    table("placeholders", ["principal", "digest"], digest=Bytes, used_at=Real, body=Bytes)
+    index("placeholders", "used_at")

@@ -1,0 +1,1 @@
+"""What Turnseal tells the outside: notices, webhooks, logs and traces."""

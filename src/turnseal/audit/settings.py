@@ -1,0 +1,7 @@
+"""The `retention` section of turnseal.yml."""
+
+from turnseal.settings import Section
+
+
+class RetentionSettings(Section):
+    pass

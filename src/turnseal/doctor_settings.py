@@ -1,0 +1,7 @@
+"""The `doctor` section of turnseal.yml."""
+
+from turnseal.settings import Section
+
+
+class DoctorSettings(Section):
+    pass
