@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from turnseal.audit.events import Event
+from turnseal.audit.redaction import redact_detail
 from turnseal.store import Owner, Store, Transaction
 from turnseal.store.database import Row
 from turnseal.store.tenants import PROBE_TENANT
@@ -34,7 +35,7 @@ def record(tx: Transaction, owner: Owner, kind: str, subject: str, **detail: Any
     ) or (0, b"")
     key = tx.store.keys.current("audit")
     event = Event(
-        *(kind, float(tx.now), owner.tenant, subject, msgspec.to_builtins(detail)),
+        *(kind, float(tx.now), owner.tenant, subject, redact_detail(msgspec.to_builtins(detail))),
         *(seq + 1, owner.principal, detail.get("conversation", "")),
     )
     place = (chain, event.seq, owner.tenant, owner.principal, event.at, kind, subject)

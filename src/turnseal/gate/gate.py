@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from turnseal import audit
+from turnseal.audit.redaction import abridged
 from turnseal.cases import Case
 from turnseal.errors import Denied
 from turnseal.gate import approvals, budgets, calls, controls, origins, sequences
@@ -51,6 +52,7 @@ class Gate:
             kind,
             decision.id,
             call=decision,
+            arguments=abridged(call.args),
             conversation=place.conversation.id,
             risk=None if kind == "call" else place.trail.risk,
         )
