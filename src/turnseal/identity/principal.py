@@ -1,18 +1,31 @@
 """The end user, and the caller that speaks for them."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from turnseal import limits
 from turnseal.errors import InvalidInput
 from turnseal.store import Owner, Transaction
-from turnseal.store.tenants import EVERY_TENANT
+from turnseal.store.tenants import EVERY_TENANT, PROBE_TENANT
 
 DEFAULT_TENANT = "default"
 
 UnknownTurns = Literal["refuse", "drop", "quote"]
+_PROBING = ContextVar("turnseal_probing", default=False)
+
+
+@contextmanager
+def probing() -> Iterator[None]:
+    """Only in here can the self-tests' tenant be named. No operator would see a user who had it."""
+    token = _PROBING.set(True)
+    try:
+        yield
+    finally:
+        _PROBING.reset(token)
 
 
 def check_name(what: str, name: object) -> None:
@@ -20,6 +33,8 @@ def check_name(what: str, name: object) -> None:
         raise InvalidInput(f"A {what} must be text of 1 to {limits.NAME_CHARS} characters.")
     if not name.isprintable() and any(c < " " or "\ud800" <= c <= "\udfff" for c in name):
         raise InvalidInput(f"A {what} can't hold control characters.")
+    if name == PROBE_TENANT and what == "tenant" and not _PROBING.get():
+        raise InvalidInput(f"The tenant {PROBE_TENANT!r} is reserved for `turnseal doctor`.")
 
 
 @dataclass(frozen=True, slots=True)

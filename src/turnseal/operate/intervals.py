@@ -21,7 +21,10 @@ class Rate(Struct, frozen=True):
     @classmethod
     def among(cls, happened: Iterable[bool]) -> Self:
         seen = list(happened)
-        count, n = sum(seen), len(seen)
+        return cls.counted(sum(seen), len(seen))
+
+    @classmethod
+    def counted(cls, count: int, n: int) -> Self:
         if not n:
             return cls(0, 0, None, 0, 1)
         middle = (count + Z95**2 / 2) / (n + Z95**2)
