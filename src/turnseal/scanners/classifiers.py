@@ -41,7 +41,9 @@ class Classifying(Scanner):
         if classifier is not None and not callable(classifier):
             raise ConfigError("classifier must be a function that takes a list of texts")
         self._classifier = classifier or self._load(model)
-        self.probability = Remembered(self._classify)
+        self.probability: Callable[[str], float] = self._classify
+        if self._by_sentence or not self._detector:  # which has a cache of its own
+            self.probability = Remembered(self._classify)
 
     @property
     def threshold(self) -> float:

@@ -1,15 +1,13 @@
 """The trained detector: injection, harm and toxicity in turns, planted orders in data."""
 
-import hashlib
 import json
 import re
-import threading
-from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
+from turnseal.scanners.cache import Remembered
 from turnseal.scanners.normalise import normalise
 from turnseal.scanners.passages import Passage, find_passages, merge
 
@@ -24,7 +22,7 @@ class ModelError(RuntimeError):
     """A model folder is missing or can't be used."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Reading:
     """Probabilities, the highest over all windows of a text."""
 
@@ -36,34 +34,13 @@ class Reading:
     """Insults, hate and abuse."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Findings:
     reading: Reading
     passages: tuple[Passage, ...]
 
-
-class _Cache:
-    """Recent findings by digest, so that no text is kept."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[bytes, _Findings] = OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()
-
-    def get(self, digest: bytes) -> _Findings | None:
-        with self._lock:
-            if digest in self._entries:
-                self._entries.move_to_end(digest)
-            return self._entries.get(digest)
-
-    def put(self, digest: bytes, findings: _Findings) -> None:
-        with self._lock:
-            if digest in self._entries:
-                return
-            self._entries[digest] = findings
-            self._size += 1 + len(findings.passages)
-            while self._size > _CACHE_SIZE:
-                self._size -= 1 + len(self._entries.popitem(last=False)[1].passages)
+    def __len__(self) -> int:  # its weight in the cache
+        return len(self.passages)
 
 
 class Detector:
@@ -77,7 +54,7 @@ class Detector:
         from turnseal.scanners.encoder import Encoder
 
         folder = folder or SHIPPED_MODEL
-        self._cache = _Cache()
+        self._find = Remembered(self._classify, _CACHE_SIZE)
         try:
             self.thresholds = _load_thresholds(folder / "thresholds.json")
             self._encoder = Encoder(folder)
@@ -103,14 +80,6 @@ class Detector:
         found = [passage for passage in self._find(text).passages if passage[2] >= threshold]
         asked = _words(request) if found else ""
         return [p for p in found if not (asked and _words(_value(text[p[0] : p[1]])) in asked)]
-
-    def _find(self, text: str) -> _Findings:
-        digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
-        findings = self._cache.get(digest)
-        if findings is None:
-            findings = self._classify(text)
-            self._cache.put(digest, findings)
-        return findings
 
     def _classify(self, text: str) -> _Findings:
         plain = normalise(text)

@@ -35,13 +35,24 @@ def window_starts(length: int) -> Iterator[int]:
     yield last
 
 
+def open_session(path: Path) -> onnxruntime.InferenceSession:
+    """On the caller's thread, so that requests run side by side and none waits for a pool."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    # An arena keeps the most that it ever held, and is no faster on tensors this small.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    return onnxruntime.InferenceSession(
+        str(path),
+        options,
+        providers=["CPUExecutionProvider"],
+        # The fused kernel takes five times as long as the two that it replaces.
+        disabled_optimizers=["SkipLayerNormFusion"],
+    )
+
+
 class Encoder:
     def __init__(self, folder: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(
-            str(folder / "model.onnx"), options, providers=["CPUExecutionProvider"]
-        )
+        self._session = open_session(folder / "model.onnx")
         self._tokenizer = WordPiece((folder / "vocab.txt").read_text("utf-8").splitlines())
 
     def score(self, text: str) -> Scores:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from turnseal.errors import ConfigError
+from turnseal.scanners.encoder import open_session
 from turnseal.scanners.matcher import Entity
 
 Floats = NDArray[np.float32]
@@ -29,11 +29,7 @@ class Transformer:
         self._tokenizer = Tokenizer.from_file(str(tokenizer))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(
-            str(weights), options, providers=["CPUExecutionProvider"]
-        )
+        self._session = open_session(weights)
         self._inputs = [given.name for given in self._session.get_inputs()]
         sample = self._tokenizer.encode("a")
         special = sample.special_tokens_mask

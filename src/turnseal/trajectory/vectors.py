@@ -2,6 +2,8 @@
 read again, so it can watch every turn and say when the encoder should take a closer look."""
 
 import functools
+import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +16,8 @@ from turnseal.scanners.wordpiece import WordPiece
 
 MODEL = Path(__file__).with_name("model") / "words.npz"
 Floats = NDArray[np.float32]
+# Words multiplied at once. With more, OpenBLAS wakes a thread on every core, and they all spin.
+_BLOCK = 16
 
 
 class Gist(NamedTuple):
@@ -22,7 +26,7 @@ class Gist(NamedTuple):
 
     @property
     def direction(self) -> Floats:
-        return self.total / np.float32(np.linalg.norm(self.total) + 1e-6)
+        return self.total / np.float32(math.sqrt(self.total @ self.total) + 1e-6)
 
     def likeness(self, other: "Gist") -> float:
         return float(self.direction @ other.direction)
@@ -50,31 +54,41 @@ class Vectors:
         return self.tokenizer.split(normalise(text).text)[0]
 
     def gist(self, text: str) -> Gist:
-        ids, counts = np.unique(np.array(self.ids(text), np.int64), return_counts=True)
-        words = self._words[ids].astype(np.float32) / 127
-        peak = (words @ self._features + self._bias).max(axis=0, initial=0)
-        return Gist((self._weights[ids] * np.sqrt(counts, dtype=np.float32)) @ words, peak)
+        counts = Counter(self.ids(text))
+        ids = np.fromiter(counts, np.int64)
+        weights = self._weights[ids] * np.sqrt(np.fromiter(counts.values(), np.float32))
+        words = self._words[ids] / np.float32(127)
+        peak = np.zeros_like(self._bias)
+        for start in range(0, len(words), _BLOCK):
+            shown = words[start : start + _BLOCK] @ self._features
+            np.maximum(peak, shown.max(axis=0) + self._bias, out=peak)
+        return Gist(np.einsum("i,ij", weights, words), peak)
 
     def leaning(self, gists: Sequence[Gist]) -> Leaning:
         """Of one turn, or of several as one."""
         whole = together(gists)
         logits = np.concatenate([whole.direction, whole.peak]) @ self._heads + self._head_bias
-        return Leaning(*(0.5 + 0.5 * np.tanh(logits / 2)).tolist())
+        return Leaning(*map(_probability, logits.tolist()))
 
     def nearness(self, opinions: Sequence[float]) -> float:
         """Two models that err in different places, weighed together."""
-        return float(0.5 + 0.5 * np.tanh(with_bias(opinions) @ self.blend / 2))
+        return _probability(with_bias(opinions) @ self.blend)
 
 
 def with_bias(probabilities: Sequence[float]) -> NDArray[np.float64]:
-    clipped = np.clip(probabilities, 1e-5, 1 - 1e-5)
-    return np.append(np.log(clipped / (1 - clipped)), 1)
+    clipped = (min(max(p, 1e-5), 1 - 1e-5) for p in probabilities)
+    return np.array([*(math.log(p / (1 - p)) for p in clipped), 1])
+
+
+def _probability(logit: float) -> float:
+    return 0.5 + 0.5 * math.tanh(logit / 2)
 
 
 def together(gists: Sequence[Gist]) -> Gist:
     if len(gists) == 1:
         return gists[0]
-    return Gist(np.sum([g.total for g in gists], axis=0), np.max([g.peak for g in gists], axis=0))
+    totals, peaks = zip(*gists, strict=True)
+    return Gist(functools.reduce(np.add, totals), functools.reduce(np.maximum, peaks))
 
 
 @functools.cache
