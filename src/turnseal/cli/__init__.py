@@ -1,6 +1,7 @@
 """The `turnseal` command. Each command imports what it needs when it runs, to start quickly."""
 
 import importlib
+import os
 import pkgutil
 from typing import Any
 
@@ -23,6 +24,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="turnseal")
 def main() -> None:
     """A guard for LLM assistants: nothing said in a conversation can manufacture permission."""
+    # Nothing here multiplies large matrices, and numpy would start a busy thread on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 for _module in pkgutil.iter_modules(__path__, f"{__name__}."):

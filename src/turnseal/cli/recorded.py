@@ -1,42 +1,48 @@
 """turnseal scan and turnseal replay"""
 
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+from msgspec import structs
 
 from turnseal.cli import options
 from turnseal.cli.output import complain, say, say_json, table
 from turnseal.cli.reading import Reading
+from turnseal.cli.rows import Row
+
+if TYPE_CHECKING:
+    from turnseal.gate import Decision
+    from turnseal.guard.recorded import Scan
 
 _LISTED = 20  # rows in a readable summary
 _files = click.argument(
     "files", nargs=-1, required=True, type=click.Path(dir_okay=False, path_type=Path)
+)
+_workers = click.option(
+    "--workers",
+    type=click.IntRange(1, 60),
+    default=min(os.cpu_count() or 1, 8),
+    help="Processes for a long run. Default: one a core, up to 8.",
 )
 
 
 @click.command()
 @_files
 @options.config
+@_workers
 @options.as_json
-def scan(files: Sequence[Path], config: Path | None, as_json: bool) -> None:
+def scan(files: Sequence[Path], config: Path | None, workers: int, as_json: bool) -> None:
     """Play conversations through the scanners and the monitor.
 
     Exits 0 if nothing is flagged, 1 if something is, and 2 on bad input.
     """
-    from msgspec import structs
-
-    from turnseal.guard import recorded
-    from turnseal.guard.screen import Screen
-
-    settings = options.load(config)
-    screen = Screen(settings) if settings.detectors else None
-    if screen is None:
-        complain("The config has `detectors: false`, so nothing can be flagged.")
     reading, causes, listed, flagged = Reading(files, as_json), Counter[str](), [], 0
-    for row in reading:
-        result = recorded.scan(screen, settings, row.messages)
+    for row, result in reading.played(partial(_scanner, config), _usable(workers, config)):
         flagged += result.flagged
         if as_json:
             say_json({"id": row.id} | structs.asdict(result))
@@ -56,19 +62,16 @@ def scan(files: Sequence[Path], config: Path | None, as_json: bool) -> None:
 @click.command()
 @_files
 @options.config
+@_workers
 @options.as_json
-def replay(files: Sequence[Path], config: Path | None, as_json: bool) -> None:
+def replay(files: Sequence[Path], config: Path | None, workers: int, as_json: bool) -> None:
     """Show what the gate would have decided on recorded tool calls.
 
     Exits 0 if every call is allowed, 1 if any is stopped, and 2 on bad input.
     """
-    from turnseal.guard.recorded import Rehearsal
-
-    rehearsal = Rehearsal(options.load(config))
     reading, causes, calls = Reading(files, as_json), Counter[str](), 0
     listed: list[Sequence[object]] = []
-    for row in reading:
-        decisions = rehearsal.replay(row.principal, row.messages)
+    for row, decisions in reading.played(partial(_replayer, config), _usable(workers, config)):
         calls += len(decisions)
         for d in (decision for decision in decisions if not decision.released):
             causes[f"{d.tool}: {d.decision} by `{d.rule}`"] += 1
@@ -82,6 +85,32 @@ def replay(files: Sequence[Path], config: Path | None, as_json: bool) -> None:
         _summarise(("Conversation", "Tool", "Decision", "Reason"), listed, causes.total(), causes)
         say(f"{causes.total():,} of {calls:,} calls stopped, {reading.rows:,} runs {reading.pace}.")
     reading.exit(bool(causes))
+
+
+def _scanner(config: Path | None) -> Callable[[Row], "Scan"]:
+    from multiprocessing import parent_process
+
+    from turnseal.guard import recorded
+    from turnseal.guard.screen import Screen
+
+    settings = options.load(config)
+    screen = Screen(settings) if settings.detectors else None
+    if screen is None and not parent_process():
+        complain("The config has `detectors: false`, so nothing can be flagged.")
+    return lambda row: recorded.scan(screen, settings, row.messages)
+
+
+def _replayer(config: Path | None) -> Callable[[Row], list["Decision"]]:
+    from turnseal.guard.recorded import Rehearsal
+
+    rehearsal = Rehearsal(options.load(config))
+    return lambda row: rehearsal.replay(row.principal, row.messages)
+
+
+def _usable(workers: int, config: Path | None) -> int:
+    """Each worker reads the config for itself, which it can't do from a pipe or a descriptor."""
+    passing = config and (not config.is_file() or str(config).startswith(("/dev/", "/proc/")))
+    return 1 if passing else workers
 
 
 def _summarise(

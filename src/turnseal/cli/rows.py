@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
 
-from turnseal import files
 from turnseal.errors import InvalidInput
-from turnseal.identity import DEFAULT_TENANT, Principal
-from turnseal.messages import Message, chat
-from turnseal.parsing import Json
+
+if TYPE_CHECKING:
+    from turnseal.identity import Principal
+    from turnseal.messages import Message
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
     id: Any
-    messages: list[Message]
-    principal: Principal
-    fields: Json
+    messages: list["Message"]
+    principal: "Principal"
+    fields: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +29,9 @@ class BadRow:
 
 class _Principal(msgspec.Struct):
     id: str | int = "recorded"
-    tenant: str = DEFAULT_TENANT
+    tenant: str | msgspec.UnsetType = msgspec.UNSET
     roles: list[str] = []
-    claims: Json = {}
+    claims: dict[str, Any] = {}
 
 
 def read(file: IO[bytes], name: str) -> Iterator[Row | BadRow]:
@@ -45,11 +45,16 @@ def read(file: IO[bytes], name: str) -> Iterator[Row | BadRow]:
 
 
 def values(file: IO[bytes], name: str) -> Iterator[tuple[str, Any]]:
+    from turnseal import files
+
     with files.as_text(file, name) as text:
         yield from files.values(text)
 
 
 def decode(id: Any, value: Any) -> Row:
+    from turnseal.identity import DEFAULT_TENANT, Principal
+    from turnseal.messages import chat
+
     if isinstance(value, InvalidInput):
         raise value
     if not isinstance(value, dict) or not isinstance(value.get("messages"), list):
@@ -59,7 +64,8 @@ def decode(id: Any, value: Any) -> Row:
     except msgspec.ValidationError as error:
         raise InvalidInput(f"`principal` is not valid: {error}.") from None
     messages = chat.decode_messages([_current(message) for message in value["messages"]])
-    return Row(id, messages, Principal(str(who.id), who.tenant, who.roles, who.claims), value)
+    tenant = DEFAULT_TENANT if who.tenant is msgspec.UNSET else who.tenant
+    return Row(id, messages, Principal(str(who.id), tenant, who.roles, who.claims), value)
 
 
 def _current(message: Any) -> Any:

@@ -40,15 +40,21 @@ def scan(screen: Screen | None, config: Config, messages: Sequence[Message]) -> 
     findings: list[Located] = []
     steps: list[Step] = []
     earlier = deque[str](maxlen=REMEMBERED)
+    system: list[Message] = []
+    asked: list[Message] = []  # the last user message. An outlet reads only these two.
     for index, message in enumerate(messages):
         if message.role == "assistant":
             carried, refused = screen.reply(message.text)
             trajectory = trajectory.after_reply(carried, refused=refused)
             if screen.scanners.output:
-                outlet = Outlet(screen, messages[:index])
+                outlet = Outlet(screen, [*system, *asked])
                 outlet.finish(message)
                 findings += _located([outlet.flag] if outlet.flag else [], index)
             continue
+        if message.role == "system":
+            system.append(message)
+        elif message.role == "user":
+            asked = [message]
         finding = screen.read(message, tags, earlier=[*earlier], before=trajectory)
         findings += _located(finding.flags, index)
         if finding.signals is None:
