@@ -21,6 +21,7 @@ from turnseal.identity import Caller
 from turnseal.parsing import Json
 
 T = TypeVar("T")
+QUICK_CHARS = 16_000  # a longer text is indexed in a thread, so that the event loop goes on
 _TEXTUAL = (PurePath, pydantic.AnyUrl, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
 
 

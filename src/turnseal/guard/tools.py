@@ -1,6 +1,5 @@
 """Wrap a function so that it runs only once the gate has released the call."""
 
-import asyncio
 import functools
 import inspect
 import typing
@@ -11,7 +10,7 @@ from typing import Any
 import pydantic
 
 from turnseal.errors import TurnsealError, Unavailable
-from turnseal.guard.session import Session, current, to_json
+from turnseal.guard.session import QUICK_CHARS, Session, as_text, current, encode, to_json
 from turnseal.parsing import Json
 
 
@@ -29,11 +28,13 @@ class Tool:
 
         def call(*args: Any, **kwargs: Any) -> Any:
             session = current(self.name)
-            return self.run(session, self._authorize(session, args, kwargs), args, kwargs)
+            id = self._authorize(session, self._arguments(args, kwargs))
+            return self.run(session, id, args, kwargs)
 
         async def acall(*args: Any, **kwargs: Any) -> Any:
-            session = current(self.name)
-            id = await asyncio.to_thread(self._authorize, session, args, kwargs)
+            session, text = current(self.name), self._arguments(args, kwargs)
+            small = len(text) < QUICK_CHARS
+            id = await session.run(lambda: self._authorize(session, text), small=small)
             return await self.run(session, id, args, kwargs)
 
         return functools.wraps(function)(acall if inspect.iscoroutinefunction(function) else call)
@@ -42,10 +43,14 @@ class Tool:
         """Run a released call. An async tool gives an awaitable."""
         result = self.function(*args, **kwargs)
         if not inspect.isawaitable(result):
-            return self._returned(session, call, result)
+            self._returned(session, call, result)
+            return result
 
         async def awaited() -> Any:
-            return await asyncio.to_thread(self._returned, session, call, await result)
+            text = as_text(value := await result)
+            small = len(text) < QUICK_CHARS
+            await session.run(lambda: self._returned(session, call, text), small=small)
+            return value
 
         return awaited()
 
@@ -59,25 +64,27 @@ class Tool:
             for name, value in arguments.items()
         }
 
-    def _authorize(self, session: Session, args: tuple[Any, ...], kwargs: Json) -> str:
+    def _arguments(self, args: tuple[Any, ...], kwargs: Json) -> str:
         given: Json = {}
         for name, value in self._signature.bind(*args, **kwargs).arguments.items():
             if self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
                 given = value | given
             elif name not in self.ignore:
                 given[name] = value
+        return encode(self.name, given)
+
+    def _authorize(self, session: Session, arguments: str) -> str:
         decision = session.authorize(
-            self.name, given, defaults=self._defaults, connection=self.connection
+            self.name, arguments, defaults=self._defaults, connection=self.connection
         )
         return decision.id
 
-    def _returned(self, session: Session, call: str, result: Any) -> Any:
+    def _returned(self, session: Session, call: str, result: Any) -> None:
         try:
             session.tool_returned(call, result)
         except TurnsealError as error:
             # Unrecorded, a sensitive result could be sent on with nobody the wiser.
             raise Unavailable(f"{self.name} ran, but its result is withheld. {error}") from error
-        return result
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
