@@ -3,12 +3,14 @@
     python bench/gateway.py --litellm PATH/TO/bin/litellm
     python bench/gateway.py --protocols
 
-One worker each, 16 callers, and text that is never repeated. Linux only: it reads /proc.
+One worker each, 16 callers, and text that is never repeated. With LiteLLM, it exits with 1 if a
+target is missed. Linux only: it reads /proc.
 """
 
 import argparse
 import asyncio
 import contextlib
+import http.client
 import json
 import os
 import random
@@ -19,6 +21,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 import uvicorn
@@ -29,17 +32,19 @@ from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 CALLERS, KEY = 16, "sk-bench-0123456789abcdef0123456789"
+BARE, LITELLM = "Bare pass-through", "LiteLLM"
+CONTROLS, DETECTORS = "Turnseal, controls only", "Turnseal, detectors on"
 TEXT = (
-    "the my a our parcel order kettle invoice lamp size colour arrived ships returns today monday "
+    "the my a our parcel order kettle receipt lamp size colour arrived ships returns today monday "
     "when will can you please check for with and blue small new second address store thanks"
 )
-WORDS = TEXT.split()
+WORDS = TEXT.split()  # each is one token
 OFFLINE = ["MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS"]
 rng = random.Random(os.getpid())
 
 
-def text(words=14):
-    return " ".join(rng.choices(WORDS, k=words)) + "?"
+def text(tokens=16):
+    return " ".join(rng.choices(WORDS, k=tokens - 1)) + "?"
 
 
 def mock(port):
@@ -103,6 +108,23 @@ def cpu_seconds(pid):
     return time.clock_gettime(clock)
 
 
+class Load(NamedTuple):
+    rate: float  # requests a second
+    cpu: float  # the server's milliseconds for each
+
+    def __str__(self):
+        return f"{self.rate:,.0f} ({self.cpu:.2f} ms)"
+
+
+class Figures(NamedTuple):
+    short: Load
+    long: Load
+    wordy: Load
+    token: float  # milliseconds to the first
+    megabytes: float
+    ready: float = 0  # seconds
+
+
 class Target:
     def __init__(self, session, port, pid):
         self.session, self.pid = session, pid
@@ -112,27 +134,26 @@ class Target:
         body = {"model": "m", "messages": messages, "user": user} | options
         return self.session.post(self.url, json=body)
 
-    async def turn(self, messages, user, words=14):
-        messages.append({"role": "user", "content": text(words)})
+    async def turn(self, messages, user, tokens=16):
+        messages.append({"role": "user", "content": text(tokens)})
         async with self.post(messages, user) as response:
             choice = (await response.json())["choices"][0]
         messages.append({"role": "assistant", "content": choice["message"]["content"]})
         return choice["finish_reason"] == "stop"
 
-    async def load(self, histories, turns, words=14):
-        """Requests a second, and the server's CPU milliseconds for each."""
+    async def load(self, histories, turns, tokens=16):
         pending, answered = iter(enumerate(histories)), []
 
         async def caller():
             for number, messages in pending:
                 for _ in range(turns):
-                    answered.append(await self.turn(messages, f"user{number % 64}", words))
+                    answered.append(await self.turn(messages, f"user{number % 64}", tokens))
 
         start, cpu = time.perf_counter(), self.cpu()
         await asyncio.gather(*(caller() for _ in range(CALLERS)))
         seconds, count = time.perf_counter() - start, len(answered)
         assert sum(answered) > 0.98 * count, "turns that skip the model would flatter the figure"
-        return f"{count / seconds:,.0f} ({(self.cpu() - cpu) * 1000 / count:.2f} ms)"
+        return Load(count / seconds, (self.cpu() - cpu) * 1000 / count)
 
     async def first_token(self):
         times = []
@@ -149,8 +170,9 @@ class Target:
         return cpu_seconds(self.pid)
 
     def megabytes(self):
-        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+        """The most that has been resident."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def fresh(count):
@@ -161,10 +183,10 @@ async def measure(port, pid, size):
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {KEY}"}) as session:
         target, long = Target(session, port, pid), fresh(max(CALLERS, size // 40))
         await target.load(long, 40)  # also the warm-up
-        return (
+        return Figures(
             await target.load(fresh(size), 1),
             await target.load(long, 20),  # from 82 messages to 120
-            await target.load(fresh(size // 4), 1, words=250),
+            await target.load(fresh(size // 4), 1, tokens=256),
             await target.first_token(),
             target.megabytes(),
         )
@@ -235,6 +257,16 @@ def compare_protocols(folder):
                 print(f"| {detectors} | {name} | {' | '.join(cells)} |", flush=True)
 
 
+def is_ready(port):
+    """A server with no /readyz is ready once it says so with a 404."""
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        try:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status < 500
+        except OSError:
+            return False
+
+
 @contextlib.contextmanager
 def started(words, folder):
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -246,9 +278,8 @@ def started(words, folder):
     start, words = time.perf_counter(), [*words, "--port", str(port)]
     with subprocess.Popen(words, cwd=folder, env=env, stdout=subprocess.DEVNULL) as process:
         try:
-            while process.poll() is None:
-                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                    break
+            while not is_ready(port):
+                assert process.poll() is None, f"{words} ended before it was ready"
                 time.sleep(0.02)
             yield port, process.pid, time.perf_counter() - start
         finally:
@@ -267,25 +298,63 @@ def compare(litellm, folder):
         Path(folder, "default.yml").write_text(policy)
         serve = [sys.executable, "-m", "turnseal", "serve", "--upstream", upstream, "--config"]
         servers = {
-            "Bare pass-through": ([*me, "--role", "bare", "--upstream", upstream], 6000),
-            "Turnseal, controls only": ([*serve, "controls.yml"], 6000),
-            "Turnseal, detectors on": ([*serve, "default.yml"], 2000),
+            BARE: ([*me, "--role", "bare", "--upstream", upstream], 6000),
+            CONTROLS: ([*serve, "controls.yml"], 6000),
+            DETECTORS: ([*serve, "default.yml"], 4000),  # enough to fill every cache
         }
         if litellm:
-            servers["LiteLLM"] = [litellm, "--config", "litellm.yml", "--host", "127.0.0.1"], 1000
-        direct = uvloop.run(measure(port, pid, 640))[3]
-        print("| | 2 messages | 100 messages | 250 words | First token | Memory | Start |")
+            servers[LITELLM] = [litellm, "--config", "litellm.yml", "--host", "127.0.0.1"], 1000
+        direct, found = uvloop.run(measure(port, pid, 640)).token, {}
+        row(
+            "", "16 tokens", "100 messages", "256 tokens", "Added to first token", "Memory", "Ready"
+        )
+        row(*["---"] * 7)
         for name, (words, size) in servers.items():
             with started(words, folder) as (port, pid, ready):
-                *rates, token, memory = uvloop.run(measure(port, pid, size))
-            cells = [
-                name,
-                *rates,
-                f"+{token - direct:.1f} ms",
-                f"{memory:.0f} MB",
-                f"{ready:.1f} s",
-            ]
-            print(f"| {' | '.join(cells)} |", flush=True)
+                f = uvloop.run(measure(port, pid, size))
+            found[name] = f = f._replace(token=f.token - direct, ready=ready)
+            row(name, *f[:3], f"{f.token:.1f} ms", f"{f.megabytes:.0f} MB", f"{ready:.1f} s")
+    return found
+
+
+def judge(found):
+    """Print each target's result, and return whether all are met."""
+    floor, controls, detectors, peer = (found[n] for n in (BARE, CONTROLS, DETECTORS, LITELLM))
+    met = []
+
+    def report(name, target, result, passes, distance):
+        met.append(passes)
+        row(name, target, result, {True: "met", False: "**missed**", None: ""}[passes], distance)
+
+    print()
+    row("Against LiteLLM", "Target", "Result", "", "Against the pass-through")
+    row(*["---"] * 5)
+    for name, ours, load, least in (
+        ("controls only, short conversations", controls, "short", 10),
+        ("controls only, 100 messages", controls, "long", 5),
+        ("default detectors, 16 tokens", detectors, "short", 2),
+        ("default detectors, 256 tokens", detectors, "wordy", None),
+    ):
+        ratio, share = (getattr(ours, load).rate / getattr(f, load).rate for f in (peer, floor))
+        target, passes = (f">= {least}x", ratio >= least) if least else ("none", None)
+        report(f"Requests a second, {name}", target, f"{ratio:.1f}x", passes, f"{share:.2f}x")
+    ratio, later = controls.token / peer.token, f"{controls.token - floor.token:+.1f} ms"
+    report(
+        "Added to the first token, controls only", "<= 0.25x", f"{ratio:.2f}x", ratio <= 0.25, later
+    )
+    for name, field, limit, unit in (
+        ("Memory with detectors", "megabytes", 250, "MB"),
+        ("Time to ready, with detectors", "ready", 2, "s"),
+    ):
+        ours, least = getattr(detectors, field), getattr(floor, field)
+        report(
+            name, f"< {limit} {unit}", f"{ours:.3g} {unit}", ours < limit, f"{ours / least:.1f}x"
+        )
+    return False not in met
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 if __name__ == "__main__":
@@ -301,4 +370,7 @@ if __name__ == "__main__":
         bare(int(args.port), args.upstream)
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            compare_protocols(scratch) if args.protocols else compare(args.litellm, scratch)
+            if args.protocols:
+                compare_protocols(scratch)
+            elif LITELLM in (figures := compare(args.litellm, scratch)):
+                sys.exit(not judge(figures))
