@@ -69,11 +69,38 @@ class HistoryExpired(Denied):
     code = "history_expired"
 
 
+class RequestTimeout(TurnsealError):
+    code = "request_timeout"
+    status = 408
+
+
+class RateLimited(TurnsealError):
+    """Nothing was done, and the same request may succeed in `retry_after` seconds."""
+
+    code = "rate_limited"
+    status = 429
+
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Overloaded(RateLimited):
+    """The same, when the caller is not to blame."""
+
+    code = "overloaded"
+    status = 503
+
+
 class Unavailable(TurnsealError):
     """A part that the decision depends on has failed, so nothing was let through."""
 
     code = "unavailable"
     status = 503
+
+
+class ShuttingDown(Unavailable):
+    code = "shutting_down"
 
 
 class UpstreamError(TurnsealError):

@@ -9,7 +9,7 @@ import msgspec
 import yaml
 
 from turnseal import limits
-from turnseal.errors import InvalidInput
+from turnseal.errors import InvalidInput, TooLarge
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -28,6 +28,20 @@ def load_json(data: bytes | str) -> Any:
     if _too_deep(value):
         raise InvalidInput(f"Refused the JSON: {_TOO_DEEP}.")
     return value
+
+
+def check_values(data: bytes) -> None:
+    """Count JSON's values without making them, which would stall every thread for seconds."""
+    if len(data) <= limits.VALUES or _openings(data) < limits.VALUES:
+        return
+    plain = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    most = 4 * limits.VALUES  # quotes: a value and its key have two each
+    if plain.count(b'"') > most or _openings(b"".join(plain.split(b'"')[::2])) >= limits.VALUES:
+        raise TooLarge(f"The JSON holds more than {limits.VALUES:,} values.")
+
+
+def _openings(data: bytes) -> int:
+    return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 
 def load_strict_json(text: str) -> Any:

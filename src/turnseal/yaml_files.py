@@ -14,7 +14,6 @@ from turnseal.errors import ConfigError
 from turnseal.parsing import compose_yaml
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::([^}]*))?\}")
-_MAX_NODES = 200_000  # after aliases are followed
 
 Location = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
@@ -37,7 +36,7 @@ def read(path: Path) -> tuple[Any, yaml.Node | None]:
             raise ValueError(f"it is larger than {limits.CONFIG_BYTES:,} bytes")
         text = path.read_text("utf-8-sig")
         _refuse_tags(text)
-        root = compose_yaml(text, aliases=1000)
+        root = compose_yaml(text, aliases=limits.CONFIG_ALIASES)
         data = _construct(root)
     except UnicodeError:
         raise ConfigError(f"{path}: it is not UTF-8. Save it as UTF-8.") from None
@@ -60,7 +59,7 @@ def _refuse_tags(text: str) -> None:
 
 
 def _construct(root: yaml.Node | None) -> Any:
-    pending, budget = [root] if root else [], _MAX_NODES
+    pending, budget = [root] if root else [], limits.CONFIG_NODES
     done: set[int] = set()
     while pending:
         node = pending.pop()

@@ -27,6 +27,8 @@ from turnseal.server import (
     telemetry,
     wire,
 )
+from turnseal.server.admission import Admission, Ticket
+from turnseal.server.connection import Door, capacity
 from turnseal.server.gateway import Gateway
 from turnseal.server.protocols.anthropic import AnthropicMessages
 from turnseal.server.protocols.base import Protocol
@@ -38,14 +40,20 @@ _PAGING = ("after_id", "before_id", "limit")
 _CHAT, _ANTHROPIC, _RESPONSES = ChatCompletions(), AnthropicMessages(), Responses()
 
 
-def create_app(guard: Guard, upstream_key: str | None = None) -> Starlette:
+def create_app(guard: Guard, upstream_key: str | None = None, *, own: bool = False) -> Starlette:
+    """With `own`, the guard is closed when the server stops."""
     settings = guard.core.config.server
-    upstream = Upstream(settings.upstream, upstream_key, settings.timeout)
+    upstream = Upstream(settings, upstream_key)
+    max_requests, max_connections = capacity(settings.max_requests)
+    admission = Admission(guard.core, max_requests)
 
     @asynccontextmanager
-    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+    async def lifespan(_: Starlette) -> AsyncIterator[dict[str, Door]]:
+        admission.start()
         async with upstream, doctor.scheduled(guard):
-            yield
+            yield {"door": Door(admission, max_connections)}
+        if own:  # uvicorn ends the process by raising the signal again, so nothing runs later
+            guard.close()
 
     gateway = Gateway(guard, upstream)
     count_tokens = functools.partial(gateway.count_tokens, _ANTHROPIC)
@@ -72,11 +80,15 @@ def create_app(guard: Guard, upstream_key: str | None = None) -> Starlette:
         allow_origins=settings.cors_origins,
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
-        expose_headers=list(replies.headers("", "", "")),
+        expose_headers=[*replies.headers("", "", ""), "Retry-After"],
     )
     return Starlette(
         routes=routes,
-        middleware=[*telemetry.middleware(guard), *([cors] if settings.cors_origins else [])],
+        middleware=[
+            Middleware(admission.middleware),
+            *telemetry.middleware(guard),
+            *([cors] if settings.cors_origins else []),
+        ],
         exception_handlers=dict.fromkeys(
             (TurnsealError, HTTPException, ClientDisconnect, Exception), _failure
         ),
@@ -92,7 +104,8 @@ async def _models(guard: Guard, upstream: Upstream, request: Request) -> Respons
     path = "/".join(["/models", *map(quote, steps)])
     if paging := {k: v for k, v in request.query_params.items() if k in _PAGING}:
         path += f"?{urlencode(paging)}"
-    return await upstream.forward(_protocol(request), request.headers, path)
+    async with Ticket.of(request).stoppable():
+        return await upstream.forward(_protocol(request), request.headers, path)
 
 
 async def _embeddings(guard: Guard, upstream: Upstream, request: Request) -> Response:
@@ -100,8 +113,9 @@ async def _embeddings(guard: Guard, upstream: Upstream, request: Request) -> Res
     if caller.kind == "end_user":
         raise Denied("An end-user token may only add user turns.", rule="caller")
     body = await wire.read(request)
-    wire.parse(body)
-    return await upstream.forward(_CHAT, request.headers, "/embeddings", body)
+    await wire.load(request, body)
+    async with Ticket.of(request).stoppable():
+        return await upstream.forward(_CHAT, request.headers, "/embeddings", body)
 
 
 async def _ready(guard: Guard, _: Request) -> Response:

@@ -19,11 +19,12 @@ from turnseal.identity import Caller
 from turnseal.messages import Message
 from turnseal.parsing import Json, load_json
 from turnseal.server import replies, wire
+from turnseal.server.admission import ClientGone, Ticket
 from turnseal.server.protocols.base import Protocol
 from turnseal.server.stream import Stream
 from turnseal.server.upstream import Upstream
 
-_SMALL = 64 * 1024  # bytes of request that are handled without leaving the event loop
+_BRIEF = 0.5  # seconds; watching a client costs too much for requests that take less
 _SETTLING = (0.02, 0.1, 0.4, 1.0)
 
 
@@ -42,7 +43,7 @@ class _Exchange:
     body: Json
     request: intake.Request
     turn: Turn
-    small: bool
+    ticket: Ticket
 
 
 class Gateway:
@@ -55,20 +56,23 @@ class Gateway:
         body, turn, caller = exchange.body, exchange.turn, exchange.request.caller
         if turn.reply:
             return _own(exchange, turn.reply)
-        run = functools.partial(self._guard.core.run, small=exchange.small)
+        ticket = exchange.ticket
         try:
-            sent = await self._send(exchange, protocol.path)
-            if body.get("stream"):
-                parts = self._guard, self._upstream, protocol, body
-                return Stream(*parts, sent, turn, caller, self._streaming)
-            response, answer = _answer(protocol, await self._upstream.read(sent))
+            async with ticket.stoppable():
+                sent = await self._send(exchange, protocol.path)
+                if body.get("stream"):
+                    parts = ticket, self._upstream, protocol, body
+                    return Stream(*parts, sent, turn, caller, self._streaming)
+                content = await self._upstream.read(sent)
+            response, answer = _answer(protocol, content)
             # An SDK that timed out asks again, and must not pay for a call that it never got.
             if answer.calls and await http.is_disconnected():
-                raise UpstreamError("The client went away.")
+                raise ClientGone
         except TurnsealError as error:
-            await run(functools.partial(turn.abort, str(error)))
+            await ticket.record(functools.partial(turn.abort, str(error)))
             raise
-        return _whole(exchange, response, await run(functools.partial(turn.finish, answer)))
+        reply = await ticket.record(functools.partial(turn.finish, answer))
+        return _whole(exchange, response, reply)
 
     async def count_tokens(self, protocol: Protocol, http: Request) -> Response:
         """Count the prompt that the model would get, and leave the turn unfinished."""
@@ -77,36 +81,38 @@ class Gateway:
         headers = replies.headers(turn.id, turn.conversation, turn.level)
         if turn.reply:  # the model would get nothing
             return wire.json({"input_tokens": 0}, headers=headers)
-        sent = await self._send(exchange, f"{protocol.path}/count_tokens")
-        return Response(await self._upstream.read(sent), 200, headers, "application/json")
+        async with exchange.ticket.stoppable():
+            sent = await self._send(exchange, f"{protocol.path}/count_tokens")
+            return Response(await self._upstream.read(sent), 200, headers, "application/json")
 
     async def _receive(self, protocol: Protocol, http: Request) -> _Exchange:
-        guard = self._guard
+        guard, ticket = self._guard, Ticket.of(http)
         identity = await wire.identify(guard, http)
         data = await wire.read(http)
-        small = len(data) < _SMALL
-        body = wire.parse(data) if small else await asyncio.to_thread(wire.parse, data)
+        ticket.watch_client(after=_BRIEF)
+        body = await wire.load(http, data)
         caller = await wire.caller(guard, http, identity, protocol.user(body))
         settings = guard.core.config.server
         utility = caller.utility or body.get("model") in settings.utility_models
-        request = _decode(protocol, http, caller, body, utility=utility)
+        decode = functools.partial(_decode, protocol, http, caller, body, utility=utility)
+        request = await ticket.begin(decode) if ticket.large else decode()
         request.chat = wire.header(http, "x-turnseal-chat", settings.headers.chat)
-        turn = await self._begin(request, small)
-        return _Exchange(protocol, http, body, request, turn, small)
+        turn = await self._begin(request, ticket)
+        return _Exchange(protocol, http, body, request, turn, ticket)
 
-    async def _begin(self, request: intake.Request, small: bool) -> Turn:
+    async def _begin(self, request: intake.Request, ticket: Ticket) -> Turn:
         core, principal = self._guard.core, request.caller.principal
         begin = functools.partial(Turn, core, request)
         # A client that stops a reply can be back before its part of that reply is recorded.
         for pause in _SETTLING:
             streams = self._streaming[principal.tenant, principal.name]
             try:
-                return await core.run(begin, small=small)
+                return await ticket.begin(begin, quick=True)
             except ForgedHistory:
                 if not streams:
                     raise
             await asyncio.sleep(pause)
-        return await core.run(begin, small=small)
+        return await ticket.begin(begin, quick=True)
 
     async def _send(self, exchange: _Exchange, path: str) -> aiohttp.ClientResponse:
         protocol = exchange.protocol

@@ -12,6 +12,7 @@ from starlette.routing import Route
 from turnseal.errors import Denied
 from turnseal.guard import Guard
 from turnseal.server import wire
+from turnseal.server.admission import Ticket
 
 
 class Fields(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,7 +34,7 @@ def for_application(
         given = [*request.path_params.values()]
         if body:
             given.append(await wire.body(request, body))
-        return await _answer(guard, functools.partial(action, caller, *given))
+        return _answer(await Ticket.of(request).begin(functools.partial(action, caller, *given)))
 
     return Route(f"/api{path}", endpoint, methods=[method])
 
@@ -58,11 +59,10 @@ def for_holder(
             options = await wire.body(request, kind)
         given = request.path_params | msgspec.structs.asdict(options)
         holder = sign_in(wire.secret(request))
-        return await _answer(guard, functools.partial(action, holder, **given))
+        return _answer(await guard.core.run(functools.partial(action, holder, **given)))
 
     return Route(f"/api{path}", endpoint, methods=[method])
 
 
-async def _answer(guard: Guard, step: Callable[[], Any]) -> Response:
-    result = await guard.core.run(step)
+def _answer(result: Any) -> Response:
     return wire.json({} if result is None else result)

@@ -1,20 +1,19 @@
 """Who may call the scan API, and how often."""
 
 import base64
+import functools
 import hmac
-import math
-import time
-from collections import Counter
 from dataclasses import dataclass
 
 from starlette.requests import Request
 
-from turnseal.errors import TurnsealError
+from turnseal.errors import RateLimited as RateLimited
 from turnseal.guard import Guard
 from turnseal.guard.actions import only
 from turnseal.guard.vault import StoredVault
 from turnseal.identity.credentials import Credential
-from turnseal.server import wire
+from turnseal.server import rates, wire
+from turnseal.server.admission import Ticket
 
 
 @dataclass(frozen=True)
@@ -23,26 +22,15 @@ class ScanClient:
     vault: StoredVault
 
 
-class RateLimited(TurnsealError):
-    code = "rate_limited"
-    status = 429
-
-    def __init__(self, limit: str, retry_after: int) -> None:
-        super().__init__(f"The rate limit is {limit}. Try again in {retry_after} seconds.")
-        self.retry_after = retry_after
-
-
 class Access:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
         self._auth = guard.core.config.auth
         self._rate_limit = guard.core.config.rate_limit
-        self._requests: Counter[str] = Counter()
-        self._window_ends = 0.0
 
     async def admit(self, request: Request) -> ScanClient:
         if self._rate_limit.enabled:
-            self._count(request.client.host if request.client else "")
+            await self._count(request)
         name, secret = credentials(request)
         identity = self._configured(name, secret) or await wire.identify(
             self._guard, request, secret
@@ -61,15 +49,12 @@ class Access:
             return None
         return Credential("application", "(auth)", suppress=auth.may_suppress)
 
-    def _count(self, address: str) -> None:
-        most, seconds = self._rate_limit.rate
-        now = time.monotonic()
-        if now >= self._window_ends:
-            self._requests.clear()
-            self._window_ends = now + seconds
-        self._requests[address] += 1
-        if self._requests[address] > most:
-            raise RateLimited(self._rate_limit.limit, math.ceil(self._window_ends - now))
+    async def _count(self, request: Request) -> None:
+        address = request.client.host if request.client else ""
+        allowed = [rates.Allowance("address", address, *self._rate_limit.rate)]
+        await Ticket.of(request).screen(
+            functools.partial(rates.spend, self._guard.core.store, "", allowed), quick=True
+        )
 
 
 def credentials(request: Request) -> tuple[str, str]:

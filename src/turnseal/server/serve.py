@@ -1,22 +1,29 @@
 """Start the server, in one process or several."""
 
+import contextlib
+import math
 import os
 import socket
+import sys
 from pathlib import Path
 
 import msgspec
 import uvicorn
 from starlette.applications import Starlette
+from uvicorn.supervisors import Multiprocess
 
 from turnseal import config as configuration
+from turnseal import limits
 from turnseal.errors import ConfigError
 from turnseal.guard import Guard
 from turnseal.identity import credentials
 from turnseal.identity.authenticate import DEFAULT_KEY
 from turnseal.server.app import create_app
+from turnseal.server.connection import Connection
 
 _HANDOVER = "TURNSEAL_SERVE"  # workers are new processes, and read their options from here
-_KEEP_ALIVE = 75  # longer than the SDKs and load balancers keep an idle connection
+_LAST_WORDS = 5  # seconds after the drain, to record and report what it cut short
+_SWITCH = 0.0002  # seconds for which a scanning thread may keep the event loop waiting each time
 
 
 class Options(msgspec.Struct, frozen=True):
@@ -49,20 +56,37 @@ def check_address(host: str, port: int) -> None:
 
 def serve(guard: Guard, options: Options, *, host: str, port: int, workers: int) -> None:
     os.environ[_HANDOVER] = msgspec.json.encode(options).decode()
-    if workers > 1:
-        guard.close()
-    uvicorn.run(
+    settings = guard.core.config.server
+    config = uvicorn.Config(
         f"{__name__}:worker" if workers > 1 else _app(guard),
         factory=workers > 1,
         workers=workers,
         host=host,
         port=port,
+        http=Connection,
+        ws="none",
+        lifespan="on",
         log_level="warning",
         access_log=False,
         server_header=False,
-        proxy_headers=False,
-        timeout_keep_alive=_KEEP_ALIVE,
+        proxy_headers=bool(settings.trusted_proxies),
+        forwarded_allow_ips=list(settings.trusted_proxies),
+        timeout_keep_alive=limits.KEEP_ALIVE,
+        timeout_graceful_shutdown=math.ceil(settings.drain) + _LAST_WORDS,
     )
+    with contextlib.suppress(KeyboardInterrupt):
+        if workers > 1:
+            guard.close()
+            _Workers(config, [config.bind_socket()]).run()
+        else:
+            uvicorn.Server(config).run()
+
+
+class _Workers(Multiprocess):
+    def terminate_all(self) -> None:
+        for listener in self.sockets:  # or new clients would wait in its backlog for the drain
+            listener.close()
+        super().terminate_all()
 
 
 def worker() -> Starlette:
@@ -70,4 +94,5 @@ def worker() -> Starlette:
 
 
 def _app(guard: Guard) -> Starlette:
-    return create_app(guard, os.environ.get("TURNSEAL_UPSTREAM_KEY"))
+    sys.setswitchinterval(_SWITCH)
+    return create_app(guard, os.environ.get("TURNSEAL_UPSTREAM_KEY"), own=True)

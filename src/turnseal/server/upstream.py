@@ -1,8 +1,8 @@
 """The model provider. It gets Turnseal's own key, and never the caller's."""
 
-import re
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing, contextmanager
 
 import aiohttp
 from starlette.responses import Response
@@ -12,11 +12,12 @@ from turnseal.errors import InvalidInput, Unavailable, UpstreamError, UpstreamTi
 from turnseal.parsing import Json, load_json
 from turnseal.server import wire
 from turnseal.server.protocols.base import Protocol
+from turnseal.server.sse import Splitter
+from turnseal.server_settings import ServerSettings
 
 _CONNECT_SECONDS = 10
 _OVERLOADED = 529  # Anthropic's clients tell it from other failures
 _KEPT = ("retry-after", "retry-after-ms", "x-should-retry", "request-id", "x-request-id")
-_EVENT_END = re.compile(rb"\r?\n\r?\n")
 
 
 class Refusal(UpstreamError):
@@ -29,9 +30,9 @@ class Refusal(UpstreamError):
 
 
 class Upstream:
-    def __init__(self, url: str | None, key: str | None, timeout: float) -> None:
-        self._url = url and url.rstrip("/")
-        self._key, self._timeout = key, timeout
+    def __init__(self, settings: ServerSettings, key: str | None) -> None:
+        self._url = settings.upstream and settings.upstream.rstrip("/")
+        self._key, self._timeout, self._longest = key, settings.timeout, settings.reply_timeout
 
     async def __aenter__(self) -> None:
         self._session = aiohttp.ClientSession(
@@ -39,7 +40,9 @@ class Upstream:
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Content-Type": "application/json"},
             timeout=aiohttp.ClientTimeout(
-                sock_connect=min(_CONNECT_SECONDS, self._timeout), sock_read=self._timeout
+                total=self._longest,
+                sock_connect=min(_CONNECT_SECONDS, self._timeout),
+                sock_read=self._timeout,
             ),
         )
 
@@ -51,14 +54,15 @@ class Upstream:
     ) -> aiohttp.ClientResponse:
         if not self._url:
             raise Unavailable("No model is configured: start the server with --upstream URL.")
-        with self._failures():
-            response = await self._session.request(
-                "GET" if body is None else "POST",
-                self._url + path,
-                data=body,
-                headers=protocol.headers(given, self._key),
-                allow_redirects=False,
-            )
+        method, headers = "GET" if body is None else "POST", protocol.headers(given, self._key)
+        try:  # aiohttp counts silence only once it has sent the body, which may never be read
+            async with asyncio.timeout(self._timeout):
+                with self._failures():
+                    response = await self._session.request(
+                        method, self._url + path, data=body, headers=headers, allow_redirects=False
+                    )
+        except TimeoutError:
+            raise self._silent() from None
         if not 200 <= response.status < 300:
             raise _failure(protocol, response, await self.read(response))
         return response
@@ -73,20 +77,16 @@ class Upstream:
         content = await self.read(response, limits.STREAM_BYTES)  # embeddings are bulky
         return Response(content, media_type="application/json")
 
-    async def events(self, response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
+    async def events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[list[bytes]]:
         """The data of server-sent events, in the batches in which they arrive."""
-        buffer = bytearray()
-        async for chunk in self._chunks(response, limits.STREAM_BYTES):
-            searched = max(len(buffer) - 3, 0)
-            buffer += chunk
-            if _EVENT_END.search(buffer, searched):
-                *events, rest = _EVENT_END.split(bytes(buffer))
-                buffer = bytearray(rest)
-                yield list(filter(None, map(_data, events)))
-        if data := _data(bytes(buffer)):
-            yield [data]
+        splitter = Splitter()
+        async with aclosing(self._chunks(response, limits.STREAM_BYTES)) as chunks:
+            async for chunk in chunks:
+                if batch := splitter.feed(chunk):
+                    yield batch
+        yield splitter.feed(b"\n\n")
 
-    async def _chunks(self, response: aiohttp.ClientResponse, limit: int) -> AsyncIterator[bytes]:
+    async def _chunks(self, response: aiohttp.ClientResponse, limit: int) -> AsyncGenerator[bytes]:
         size = 0
         try:
             with self._failures():
@@ -97,14 +97,21 @@ class Upstream:
         finally:
             response.release()
 
+    def _silent(self) -> UpstreamTimeout:
+        return UpstreamTimeout(
+            f"The upstream was silent for {self._timeout:g} s (`server.timeout`)."
+        )
+
     @contextmanager
     def _failures(self) -> Iterator[None]:
         # The library's messages name the upstream's address, which callers have no need to know.
         try:
             yield
+        except aiohttp.ServerTimeoutError as error:
+            raise self._silent() from error
         except TimeoutError as error:
-            message = f"The upstream was silent for {self._timeout:g} s (`server.timeout`)."
-            raise UpstreamTimeout(message) from error
+            took = f"took more than {self._longest:g} s (`server.reply_timeout`)"
+            raise UpstreamTimeout(f"The upstream's reply {took}.") from error
         except aiohttp.ClientConnectorError as error:
             raise UpstreamError(
                 f"The upstream can't be reached ({type(error).__name__})."
@@ -113,11 +120,6 @@ class Upstream:
             raise UpstreamError(
                 f"The upstream's reply broke off ({type(error).__name__})."
             ) from error
-
-
-def _data(event: bytes) -> bytes:
-    lines = (line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
-    return b"\n".join(lines)
 
 
 def _failure(protocol: Protocol, response: aiohttp.ClientResponse, content: bytes) -> UpstreamError:

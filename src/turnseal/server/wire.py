@@ -1,5 +1,6 @@
 """What every route does with a request before deciding anything, and with an error after."""
 
+import asyncio
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,15 +11,25 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from turnseal import limits
-from turnseal.errors import Denied, InvalidInput, TooLarge, TurnsealError
+from turnseal.errors import (
+    Denied,
+    InvalidInput,
+    RateLimited,
+    RequestTimeout,
+    TooLarge,
+    TurnsealError,
+)
 from turnseal.guard import Guard
 from turnseal.identity import Caller
 from turnseal.identity.authenticate import DEFAULT_KEY, acting_for
 from turnseal.identity.credentials import Credential
-from turnseal.parsing import Json, load_json
+from turnseal.parsing import Json, check_values, load_json
+from turnseal.server import rates
+from turnseal.server.admission import Ticket
 
 T = TypeVar("T")
-_TYPES = {401: "authentication_error", 403: "permission_error"}
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_OPERATING = ("/api/operator", "/console", "/metrics")
 
 
 def bearer(request: Request) -> str:
@@ -32,44 +43,80 @@ def secret(request: Request) -> str:
 
 async def identify(guard: Guard, request: Request, given: str = "") -> Credential | Caller:
     """Done before the body is read, so that a stranger can't make the server buffer anything."""
-    given = given or secret(request)
-    if guard.authenticator.is_default(given):
-        return DEFAULT_KEY
+    given, ticket = given or secret(request), Ticket.of(request)
     step = functools.partial(guard.authenticator.identify, given)
-    return await guard.core.run(step, small="." not in given)  # a token may need its JWKS fetched
+    quick = "." not in given  # a token may need its JWKS fetched
+    if guard.authenticator.is_default(given):
+        identity: Credential | Caller = DEFAULT_KEY
+    elif quick and request.scope["path"].startswith(_OPERATING):  # no queue may hold them up
+        identity = await guard.core.run(step)
+    else:
+        identity = await ticket.screen(step, quick=quick)
+    if isinstance(identity, Caller):
+        ticket.admit(identity.principal.tenant, identity.principal)
+    elif identity.kind == "application":
+        ticket.admit(identity.tenant)
+    return identity
 
 
 async def caller(
     guard: Guard, request: Request, identity: Credential | Caller, named: object = None
 ) -> Caller:
     """`named` is the user in the provider's own field, which the header overrides."""
-    names = guard.core.config.server.headers
+    settings, ticket = guard.core.config.server, Ticket.of(request)
+    names = settings.headers
     user = header(request, "x-turnseal-user", names.user) or named or None
     if not isinstance(user, str | None):
         raise InvalidInput("`user` must be a string.")
     if token := header(request, "x-turnseal-user-token", names.user_token):
-        principal = await guard.core.run(functools.partial(guard.authenticator.principal, token))
+        principal = await ticket.screen(functools.partial(guard.authenticator.principal, token))
         found, tenant = acting_for(identity, principal.id), principal.tenant
     else:
         found, tenant = acting_for(identity, user), header(request, "x-turnseal-tenant")
     if tenant and tenant != found.principal.tenant:
         raise Denied(f"This key is not for the tenant {tenant!r}.", rule="caller")
-    return replace(found, principal=principal) if token else found
+    found = replace(found, principal=principal) if token else found
+    tenant = found.principal.tenant
+    ticket.admit(tenant, found.principal)
+    if settings.rates and (allowed := rates.allowances(settings.rates, identity, found.principal)):
+        step = functools.partial(rates.spend, guard.core.store, tenant, allowed)
+        await ticket.screen(step, quick=True)
+    return found
 
 
-async def read(request: Request) -> bytes:
-    too_large = f"The request body is larger than {limits.BODY_BYTES:,} bytes."
-    if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
-        raise TooLarge(too_large)
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        if (size := size + len(chunk)) > limits.BODY_BYTES:
-            raise TooLarge(too_large)
-        chunks.append(chunk)
-    return b"".join(chunks)
+async def read(request: Request, limit: int = limits.BODY_BYTES) -> bytes:
+    ticket, body = Ticket.of(request), bytearray()
+    seconds = ticket.admission.settings.client_timeout
+    _check_size(int(request.headers.get("content-length", 0)), limit)
+    try:
+        async with ticket.stoppable(), asyncio.timeout(seconds) as timer:
+            deadline = timer.when() or 0
+            async for chunk in request.stream():
+                _check_size(len(body) + len(chunk), limit)
+                body += chunk
+                if len(body) > limits.UPLOAD_RATE:
+                    ticket.buffer(len(body))
+                    earned = deadline + len(body) / limits.UPLOAD_RATE
+                    timer.reschedule(min(earned, asyncio.get_running_loop().time() + seconds))
+    except TimeoutError:
+        raise RequestTimeout("The body came too slowly (`server.client_timeout`).") from None
+    return bytes(body)
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLarge(f"The request body is larger than {limit:,} bytes.")
+
+
+async def load(request: Request, data: bytes) -> Json:
+    """Parse a body, away from the event loop if it is large."""
+    if len(data) <= limits.SMALL_BYTES:
+        return parse(data)
+    return await Ticket.of(request).begin(functools.partial(parse, data))
 
 
 def parse(data: bytes) -> Json:
+    check_values(data)
     body = load_json(data.removeprefix(b"\xef\xbb\xbf"))
     if not isinstance(body, dict):
         raise InvalidInput("The request body must be a JSON object.")
@@ -84,7 +131,7 @@ def convert(value: object, kind: type[T], where: str = "The request body") -> T:
 
 
 async def body(request: Request, kind: type[T]) -> T:
-    return convert(parse(await read(request) or b"{}"), kind)
+    return convert(await load(request, await read(request) or b"{}"), kind)
 
 
 def json(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -100,7 +147,13 @@ def problem(error: TurnsealError) -> Json:
 
 
 def failure(error: TurnsealError, shape: Callable[[TurnsealError], Json] = problem) -> Response:
-    headers = {"x-should-retry": "false"} if error.status < 500 else None
+    headers = {}
+    if isinstance(error, RateLimited):
+        headers["retry-after"] = str(error.retry_after)
+    elif error.status == 408:
+        headers["connection"] = "close"
+    elif error.status < 500:
+        headers["x-should-retry"] = "false"
     return json(shape(error), error.status, headers)
 
 

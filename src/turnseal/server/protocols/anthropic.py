@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from turnseal.errors import InvalidInput, TurnsealError
+from turnseal.errors import InvalidInput, Overloaded, TurnsealError
 from turnseal.guard import Reply
 from turnseal.messages import Message, anthropic, fields
 from turnseal.parsing import Json
@@ -18,6 +18,7 @@ _ERRORS = {
     403: "permission_error",
     404: "not_found_error",
     409: "conflict_error",
+    429: "rate_limit_error",
     504: "timeout_error",
 }
 
@@ -191,6 +192,7 @@ class AnthropicMessages(Protocol):
 
     def problem(self, error: TurnsealError) -> Json:
         other = "api_error" if error.status >= 500 else "invalid_request_error"
+        other = "overloaded_error" if isinstance(error, Overloaded) else other
         detail = wire.problem(error)["error"] | {"type": _ERRORS.get(error.status, other)}
         del detail["param"]
         return {"type": "error", "error": detail}
