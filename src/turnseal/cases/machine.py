@@ -9,6 +9,7 @@ from turnseal.errors import Conflict, InvalidInput, NotFound
 from turnseal.identity import EVERY_TENANT
 from turnseal.settings import nearest
 from turnseal.store import Owner, Transaction, new_id, tenants
+from turnseal.store.clock import is_over
 
 Body = TypeVar("Body")
 PAGE = 200
@@ -33,7 +34,6 @@ class Machine(Generic[Body]):
     start: str
     moves: Mapping[str, Set[str]]
     lapses: Mapping[str, str]  # where a state goes by itself when its time is up
-    reported: Set[str] = frozenset()  # states that the application is told about
 
     @property
     def states(self) -> set[str]:
@@ -52,10 +52,11 @@ class Machine(Generic[Body]):
         id, expires_at = new_id(self.kind), None if lifetime is None else tx.now + lifetime
         tx.run(
             "INSERT INTO cases (id, tenant, principal, kind, state, conversation, digest,"
-            " created_at, expires_at, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            " created_at, since, expires_at, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(id, owner.tenant, owner.principal, self.kind, self.start, conversation, digest),
-            *(tx.now, expires_at, owner.encrypt(body)),
+            *(tx.now, tx.now, expires_at, owner.encrypt(body)),
         )
+        tx.precious = True
         audit.record(tx, owner, self.kind, id, state=self.start, conversation=conversation)
         return Case(id, self.start, conversation, tx.now, expires_at, owner, body, self)
 
@@ -66,18 +67,19 @@ class Machine(Generic[Body]):
     def select(self, tx: Transaction, where: str, *values: object) -> list[Case[Body]]:
         """Cases as they stand now: one whose time is up lapses as it is read."""
         rows = tx.all(
-            "SELECT id, state, conversation, created_at, expires_at, tenant, principal, body"
+            "SELECT id, state, conversation, created_at, expires_at, tenant, principal, body, since"
             f" FROM cases WHERE kind = ? AND {where}",
             self.kind,
             *values,
         )
-        return [
-            self._lapse(
-                tx, Case(id, state, place, at, until, owner, owner.decrypt(body, self.body), self)
-            )
-            for id, state, place, at, until, tenant, principal, body in rows
-            if (owner := tx.owner_of(tenant, principal))
-        ]
+        cases = []
+        for id, state, place, at, until, tenant, principal, body, since in rows:
+            if owner := tx.owner_of(tenant, principal):
+                case = Case(
+                    id, state, place, at, until, owner, owner.decrypt(body, self.body), self
+                )
+                cases += self._lapse(tx, case) if is_over(since, until, tx.now) else [case]
+        return cases
 
     def owned(self, tx: Transaction, owner: Owner, id: str) -> Case[Body]:
         case = self.get(tx, id)
@@ -100,7 +102,9 @@ class Machine(Generic[Body]):
     def lapse_due(self, tx: Transaction, among: Sequence[str] = (EVERY_TENANT,)) -> bool:
         """Let one case lapse that nobody has looked at, if there is one."""
         theirs, values = tenants.among(among)
-        return bool(self.select(tx, f"expires_at <= ? AND {theirs} LIMIT 1", tx.now, *values))
+        # Tenants in one order, so that two transactions that lock several can't deadlock.
+        where = f"expires_at <= ? AND {theirs} ORDER BY tenant LIMIT 1"
+        return bool(self.select(tx, where, tx.now, *values))
 
     def move(
         self,
@@ -114,11 +118,16 @@ class Machine(Generic[Body]):
     ) -> Case[Body]:
         if to not in self.moves.get(case.state, ()):
             raise Conflict(f"{case.id} is {case.state}, so it can't become {to}.")
-        expires_at = None if lifetime is None else tx.now + lifetime
         tx.lock_tenant(case.owner.tenant)  # before the row, as every other writer does
+        if to in ("approved", "executed"):
+            tx.store.time.check()
+            if case.expires_at is not None and case.expires_at <= tx.now:
+                raise Conflict(f"The time of {case.id} ran out, so it can't become {to}.")
+        expires_at = None if lifetime is None else tx.now + lifetime
+        tx.precious = True
         swapped = tx.run(
-            "UPDATE cases SET state = ?, expires_at = ?, report_at = ? WHERE id = ? AND state = ?",
-            *(to, expires_at, tx.now if to in self.reported else None, case.id, case.state),
+            "UPDATE cases SET state = ?, since = ?, expires_at = ? WHERE id = ? AND state = ?",
+            *(to, tx.now, expires_at, case.id, case.state),
         )
         if not swapped:
             raise Conflict(f"{case.id} is no longer {case.state}: someone else acted first.")
@@ -137,10 +146,8 @@ class Machine(Generic[Body]):
         audit.record(tx, case.owner, self.kind, case.id, amended=True)
         return replace(case, body=body)
 
-    def _lapse(self, tx: Transaction, case: Case[Body]) -> Case[Body]:
-        if case.expires_at is None or tx.now < case.expires_at:
-            return case
+    def _lapse(self, tx: Transaction, case: Case[Body]) -> list[Case[Body]]:
         try:
-            return self.move(tx, case, self.lapses[case.state])
+            return [self.move(tx, case, self.lapses[case.state])]
         except Conflict:
-            return self.select(tx, "id = ?", case.id)[0]
+            return self.select(tx, "id = ?", case.id)

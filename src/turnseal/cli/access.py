@@ -97,10 +97,20 @@ def keys() -> None:
 
 @keys.command()
 @options.operator
+def stage(operator: "Operator") -> None:
+    """Add the next keys without using them, so that every machine can get them first."""
+    from turnseal.guard import custody
+
+    custody.stage_keys(operator.access)
+    say("Staged. Copy the key file to every machine, then run `turnseal keys rotate`.")
+
+
+@keys.command()
+@options.operator
 def rotate(operator: "Operator") -> None:
-    """Start new keys. Old seals keep working until you retire."""
+    """Start the staged keys, or new ones. Old seals keep working until you retire."""
     operator.rotate_keys()
-    say("Rotated. Back the key file up again.")
+    say("Rotated. Copy the key file to any other machines, and back it up again.")
 
 
 @keys.command()

@@ -10,7 +10,7 @@ from turnseal.gate.decision import Approver
 from turnseal.gate.policy import ApprovalSettings
 from turnseal.gate.trail import Place
 from turnseal.parsing import Json
-from turnseal.store import Owner, Transaction
+from turnseal.store import Owner, Transaction, tenants
 
 Verdict = Literal["approved", "rejected", "skipped"]
 _ABANDONED = 7 * 86400  # a case that nobody has submitted by then is no longer brought up
@@ -51,7 +51,6 @@ MACHINE = Machine(
         "approved": {"executed", "expired"},
     },
     lapses={"pending": "timed_out", "approved": "expired"},
-    reported={"approved", "rejected", "skipped", "timed_out"},
 )
 CASES = Machine(
     kind="case",
@@ -131,19 +130,6 @@ def settle(
 
 
 def any_due(tx: Transaction) -> bool:
-    sql = "SELECT 1 FROM cases WHERE expires_at <= ? OR report_at <= ? LIMIT 1"
-    return tx.one(sql, tx.now, tx.now) is not None
-
-
-def next_report(tx: Transaction, retry_after: float) -> Approval | None:
-    """An outcome to tell the application. It comes up again unless `reported` is called."""
-    for case in MACHINE.select(tx, "report_at <= ? ORDER BY report_at LIMIT 1", tx.now):
-        tx.run("UPDATE cases SET report_at = ? WHERE id = ?", tx.now + retry_after, case.id)
-        return view(case)
-    return None
-
-
-def reported(tx: Transaction, approval: Approval) -> None:
-    tx.run(
-        "UPDATE cases SET report_at = NULL WHERE id = ? AND state = ?", approval.id, approval.status
-    )
+    where, values = tenants.among([tenants.EVERY_TENANT])
+    sql = f"SELECT 1 FROM cases WHERE expires_at <= ? AND {where} LIMIT 1"
+    return tx.one(sql, tx.now, *values) is not None

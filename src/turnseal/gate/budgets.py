@@ -3,7 +3,7 @@ window is the difference of two rows, however many calls there were."""
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -12,6 +12,15 @@ from turnseal.gate.expression import RuleError
 from turnseal.gate.policy import Budget
 from turnseal.gate.trail import Place
 from turnseal.store import Transaction
+from turnseal.store.clock import SKEW
+
+
+class _Reading(NamedTuple):
+    """A meter at one of its charges. Times are in microseconds."""
+
+    at: int
+    total: Decimal
+    ahead: int  # of the clock, since the clock went back
 
 
 def cost(budget: Budget, variables: Mapping[str, Any]) -> Decimal:
@@ -24,10 +33,8 @@ def cost(budget: Budget, variables: Mapping[str, Any]) -> Decimal:
 
 
 def spent(place: Place, tool: str, budget: Budget) -> Decimal:
-    tx = place.tx
-    since = 0 if budget.window is None else _micros(tx.now - budget.window)
     meters = {_meter(place, conversation, tool, budget) for conversation in place.conversations}
-    return max(EXACT.subtract(_last(tx, m)[1], _last(tx, m, since)[1]) for m in meters)
+    return max(_within(place, meter, budget.window) for meter in meters)
 
 
 def charge(place: Place, tool: str, call: str, costs: list[tuple[Budget, Decimal]]) -> None:
@@ -35,12 +42,14 @@ def charge(place: Place, tool: str, call: str, costs: list[tuple[Budget, Decimal
     # Budgets that differ only in their limit or window share a meter, which is charged once.
     meters = {_meter(place, place.conversation.id, tool, b): amount for b, amount in costs}
     for meter, amount in meters.items():
-        at, total = _last(tx, meter)
+        last = _last(tx, meter)
+        now, ahead = _meter_time(tx, last)
+        tx.precious = True
         tx.run(
-            "INSERT INTO charges (tenant, principal, meter, at, call, amount, total)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?)",
-            *(owner.tenant, owner.principal, meter, max(_micros(tx.now), at + 1), call),
-            *(str(amount), str(EXACT.add(total, amount))),
+            "INSERT INTO charges (tenant, principal, meter, at, call, amount, total, ahead)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            *(owner.tenant, owner.principal, meter, max(now, last.at + 1), call),
+            *(str(amount), str(EXACT.add(last.total, amount)), ahead),
         )
 
 
@@ -54,13 +63,38 @@ def release(tx: Transaction, call: str) -> None:
         )
 
 
-def _last(tx: Transaction, meter: bytes, until: int = 2**62) -> tuple[int, Decimal]:
-    at, total = tx.one(
-        "SELECT at, total FROM charges WHERE meter = ? AND at <= ? ORDER BY at DESC LIMIT 1",
+def _within(place: Place, meter: bytes, window: float | None) -> Decimal:
+    tx = place.tx
+    last = _last(tx, meter)
+    if window is None:
+        return last.total
+    tx.store.time.check()
+    now, ahead = _meter_time(tx, last)
+    if ahead and ahead != last.ahead:  # noted now, or a full budget would stay full
+        tx.lock_tenant(place.owner.tenant)
+        tx.run("UPDATE charges SET ahead = ? WHERE meter = ? AND at = ?", ahead, meter, last.at)
+    since = now - _micros(window)
+    before = _last(tx, meter, since) if since < last.at else last
+    return EXACT.subtract(last.total, before.total)
+
+
+def _meter_time(tx: Transaction, last: _Reading) -> tuple[int, int]:
+    """A meter's time never goes back. When the clock does, the meter carries on from its last
+    charge, so that windows still pass and none opens early. Also gives its lead on the clock."""
+    now, earliest = _micros(tx.now), last.at - _micros(SKEW)
+    if now >= earliest:
+        return now, 0
+    ahead = last.ahead if now + last.ahead >= earliest else last.at - now
+    return now + ahead, ahead
+
+
+def _last(tx: Transaction, meter: bytes, until: int = 2**62) -> _Reading:
+    at, total, ahead = tx.one(
+        "SELECT at, total, ahead FROM charges WHERE meter = ? AND at <= ? ORDER BY at DESC LIMIT 1",
         meter,
         until,
-    ) or (0, 0)
-    return at, Decimal(total)
+    ) or (0, 0, 0)
+    return _Reading(at, Decimal(total), ahead)
 
 
 def _meter(place: Place, conversation: str, tool: str, budget: Budget) -> bytes:

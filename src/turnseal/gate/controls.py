@@ -7,9 +7,11 @@ import msgspec
 from turnseal import audit
 from turnseal.identity import EVERY_TENANT
 from turnseal.store import Owner, Transaction, new_id
+from turnseal.store.clock import is_over
+from turnseal.store.database import Row
 
 Kind = Literal["freeze", "kill", "grant"]
-_LIVE = "(expires_at IS NULL OR expires_at > ?)"
+_TIMED = "SELECT id, since, expires_at FROM controls WHERE expires_at IS NOT NULL"
 
 
 class Control(msgspec.Struct, frozen=True):
@@ -37,16 +39,18 @@ def impose(
     expires_at = None if lifetime is None else tx.now + lifetime
     control = Control(new_id(kind), kind, owner.tenant, None, tool, expires_at, by, reason)
     tx.run(
-        "INSERT INTO controls (id, tenant, principal, kind, tool, expires_at, body)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?)",
-        *(control.id, owner.tenant, owner.principal, kind, tool or "", expires_at),
+        "INSERT INTO controls (id, tenant, principal, kind, tool, since, expires_at, body)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        *(control.id, owner.tenant, owner.principal, kind, tool or "", tx.now, expires_at),
         tx.owner(owner.tenant).encrypt(control),  # so that it outlasts the user's erasure
     )
+    tx.precious = True
     audit.record(tx, owner, kind, control.id, state="on", by=by, reason=reason, tool=tool)
     return _named(tx, control, owner.principal)
 
 
 def lift(tx: Transaction, control: Control, *, by: str) -> None:
+    tx.lock_tenant(control.tenant)  # before the row, as the gate does
     for tenant, principal in tx.all(
         "DELETE FROM controls WHERE id = ? RETURNING tenant, principal", control.id
     ):
@@ -56,18 +60,40 @@ def lift(tx: Transaction, control: Control, *, by: str) -> None:
 
 def in_force(tx: Transaction, owner: Owner, tool: str) -> set[Kind]:
     rows = tx.all(
-        "SELECT kind FROM controls WHERE principal IN ('', ?) AND tenant IN (?, ?)"
-        f" AND tool IN ('', ?) AND {_LIVE}",
-        *(owner.principal, owner.tenant, EVERY_TENANT, tool, tx.now),
+        "SELECT id, since, expires_at, kind FROM controls WHERE principal IN ('', ?)"
+        " AND tenant IN (?, ?) AND tool IN ('', ?)",
+        *(owner.principal, owner.tenant, EVERY_TENANT, tool),
     )
-    return {kind for (kind,) in rows}
+    kinds = {row[3] for row in _live(tx, rows)}
+    if "grant" in kinds:
+        tx.store.time.check()
+    return kinds
 
 
 def listing(tx: Transaction) -> list[Control]:
-    rows = tx.all(f"SELECT tenant, principal, body FROM controls WHERE {_LIVE} ORDER BY id", tx.now)
+    rows = tx.all("SELECT since, expires_at, tenant, principal, body FROM controls ORDER BY id")
     return [
-        _named(tx, tx.owner(t).decrypt(body, Control), principal) for t, principal, body in rows
+        _named(tx, tx.owner(tenant).decrypt(body, Control), principal)
+        for since, until, tenant, principal, body in rows
+        if not is_over(since, until, tx.now)
     ]
+
+
+def any_over(tx: Transaction) -> bool:
+    return any(is_over(since, until, tx.now) for _, since, until in tx.all(_TIMED))
+
+
+def forget_over(tx: Transaction) -> None:
+    """For the grants that no call has come across."""
+    _live(tx, tx.all(_TIMED))
+
+
+def _live(tx: Transaction, rows: list[Row]) -> list[Row]:
+    """A grant that is over is deleted, so that turning the clock back can't revive it."""
+    over = {row[0] for row in rows if is_over(row[1], row[2], tx.now)}
+    if over:
+        tx.many("DELETE FROM controls WHERE id = ?", [(id,) for id in sorted(over)])
+    return [row for row in rows if row[0] not in over]
 
 
 def _named(tx: Transaction, control: Control, principal: str) -> Control:

@@ -218,6 +218,7 @@ class Actions:
         )
         with core.visit(caller.principal, approval.conversation, durable=True) as visit:
             place = visit.place
+            place.tx.lock_tenant(place.owner.tenant)
             case = machine.owned(place.tx, place.owner, id)  # again, now under the lock
             _redeemable(approvals.view(case))
             if case.body.evidence:

@@ -104,12 +104,14 @@ class PolicyService:
         call = core.proposer.propose(user, asked.tool, to_json(asked.arguments))
         with core.visit(user, case.conversation, durable=True) as visit:
             tx = visit.place.tx
+            tx.lock_tenant(case.owner.tenant)
+            case = CASES.owned(tx, case.owner, id)  # again: evidence may have been added
             if case.state != "evidence_collected":
                 raise Conflict(f"{id} is {case.state}: only a case with evidence is assessed.")
             decision, body = core.gate.assess(visit.place, call)
             if decision.decision == "deny" and decision.rule in _FOR_NOW:
                 decision.enforce()
-            body = structs.replace(body, evidence=asked.evidence, approver="user")
+            body = structs.replace(body, evidence=case.body.evidence, approver="user")
             if decision.decision == "allow":
                 return self._approve(tx, case, body, me.name)
             case = CASES.move(tx, case, "review_required", body=body, by=me.name)

@@ -5,9 +5,10 @@ import functools
 import itertools
 import os
 import secrets
+import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ import msgspec
 import sqlalchemy
 
 from turnseal.errors import Conflict, Unavailable
-from turnseal.store import engine, migrations
+from turnseal.store import engine, migrations, sqlite, waiting
+from turnseal.store.clock import Clock
 from turnseal.store.keys import Keyring
-from turnseal.store.owner import Owner, new_secret, unwrap, wrap
+from turnseal.store.owner import Owner, key_id, new_secret, unwrap, wrap
 
 Row = tuple[Any, ...]
 _SECRET = "SELECT secret FROM principals WHERE tenant = ? AND principal = ?"
@@ -31,16 +33,17 @@ def new_id(prefix: str) -> str:
 class Store:
     def __init__(
         self,
-        url: str,
+        url: str | sqlalchemy.URL,
         key_file: Path | None = None,
         *,
         create: bool = True,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        parsed = engine.parse_url(url)
-        path = engine.sqlite_file(parsed)
+        self.url = parsed = engine.parse_url(url)
+        path = sqlite.file_of(parsed)
         self.embedded = parsed.drivername == "sqlite"
         self.clock = clock
+        self.time = Clock.of(clock)  # the same, less the jumps that are in doubt
         self.watchers: list[Callable[[Transaction, Any], None]] = []  # of audit events
         self._pid, self._inherited = os.getpid(), list[object]()
         if key_file is None and (path or not self.embedded):
@@ -52,10 +55,14 @@ class Store:
             self._failures = (self._engine.dialect.loaded_dbapi.Error, sqlalchemy.exc.TimeoutError)
             migrations.upgrade(self._engine, create=create)
             self._lender = engine.lender(self._engine)
-            self._open_keys(key_file and key_file.absolute())
-        except (OSError, sqlalchemy.exc.SQLAlchemyError) as error:
+            try:
+                self._open_keys(key_file and key_file.absolute())
+            except Unavailable:
+                self.close()
+                raise
+        except (OSError, sqlite3.Error, sqlalchemy.exc.SQLAlchemyError) as error:
             cause = getattr(error, "orig", error)
-            raise Unavailable(f"Can't open the store {parsed}: {cause}") from error
+            raise Unavailable(f"Can't open the store {engine.shown(parsed)}: {cause}") from error
 
     @contextmanager
     def transaction(
@@ -63,28 +70,26 @@ class Store:
     ) -> Iterator["Transaction"]:
         """All or nothing. `durable` also waits for the disk, so a power cut can't undo it."""
         try:
-            with self._connection() as connection:
-                if self.embedded and durable:
-                    connection.execute("PRAGMA synchronous=FULL")
-                try:
-                    if self.embedded:
-                        connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                    tx = Transaction(self, connection)
-                    yield tx
-                    if keep:
-                        connection.commit()
-                finally:
-                    connection.rollback()
-                    if self.embedded and durable:
-                        connection.execute("PRAGMA synchronous=NORMAL")
+            lender = self._own_lender()
+            with lender.lend(write=write, durable=durable) as connection:
+                tx = Transaction(self, connection)
+                yield tx
+                if keep:
+                    tx.commit()
+            if keep and tx.precious and not durable:
+                lender.flush()
         except self._failures as error:
-            raise _unavailable(error) from error
+            raise waiting.failed(error) from error
         for step in tx.afterwards if keep else ():
             step()
 
     def check(self) -> None:
+        """Raise unless the store and its keys can be used."""
         with self.transaction(write=False) as tx:
-            tx.one(_SECRET, "", "")
+            self.keys.current("wrap")
+            tx.owner_of("", "")
+            for (notice,) in tx.all("SELECT notice FROM moved"):
+                raise Unavailable(notice)
 
     def pseudonym(self, tenant: str, name: str) -> str:
         return self._root.digest(b"pseudonym", msgspec.json.encode((tenant, name))).hex()
@@ -94,14 +99,23 @@ class Store:
         after = ("", "")
         while True:
             with self.transaction(durable=True) as tx:
+                tx.lock("keys")  # so that no principal is being made under an older one
+                if self.keys.is_staged(tx.wrapping_key()):  # another machine rotated to it
+                    self.keys.rotate()
                 rows = tx.all(
                     "SELECT tenant, principal, secret FROM principals"
                     " WHERE (tenant, principal) >= (?, ?) ORDER BY tenant, principal LIMIT 500",
                     *after,
                 )
+                key = self.keys.current("wrap").id
                 tx.many(
-                    "UPDATE principals SET secret = ? WHERE tenant = ? AND principal = ?",
-                    [(wrap(self.keys, unwrap(self.keys, row[2])), *row[:2]) for row in rows],
+                    "UPDATE principals SET secret = ?"
+                    " WHERE tenant = ? AND principal = ? AND secret = ?",
+                    [
+                        (wrap(self.keys, key, unwrap(self.keys, row[2])), *row)
+                        for row in rows
+                        if key_id(row[2]) != key
+                    ],
                 )
             if len(rows) < 500:
                 return
@@ -110,19 +124,20 @@ class Store:
     def scrub(self) -> None:
         """After an erasure, drop the copies of the key in memory and in SQLite's log."""
         self.unlock.cache_clear()
-        if self.embedded:
-            with self._connection() as connection:
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        try:
+            self._own_lender().scrub()
+        except self._failures as error:
+            raise waiting.failed(error) from error
 
     def close(self) -> None:
         self._lender.close()
 
-    def _connection(self) -> AbstractContextManager[Any]:
+    def _own_lender(self) -> engine.Lender:
         if os.getpid() != self._pid:  # a forked child must not share its parent's connections
             self._engine.dispose(close=False)
             self._inherited.append(self._lender)  # closing it would drop the parent's locks
             self._lender, self._pid = engine.lender(self._engine), os.getpid()
-        return self._lender.lend()
+        return self._lender
 
     def _open_keys(self, key_file: Path | None) -> None:
         with self.transaction(write=False) as tx:
@@ -137,27 +152,38 @@ class Store:
 
 
 class Transaction:
-    """Portable SQL with `?` placeholders, at one instant `now`."""
+    """Portable SQL with `?` placeholders. `now` moves on only after waiting for a lock."""
 
-    __slots__ = ("_connection", "_locks", "_ticks", "afterwards", "now", "store")
+    __slots__ = (
+        "_connection",
+        "_locks",
+        "_ticks",
+        "_unerased",
+        "afterwards",
+        "now",
+        "precious",
+        "store",
+    )
 
     def __init__(self, store: Store, connection: Any) -> None:
         self.store = store
-        self.now = store.clock()
+        self.now = store.time()
         self.afterwards: list[Callable[[], None]] = []  # run once it commits; they must not fail
+        self.precious = False  # set by a write that must be durable, whoever began the transaction
         self._connection = connection
         self._locks: set[str] = set()
+        self._unerased: Owner | None = None
         self._ticks = 0
 
     def run(self, sql: str, *values: object) -> int:
-        return int(self._connection.execute(self._sql(sql), values).rowcount)
+        return int(self._connection.execute(sql, values).rowcount)
 
     def one(self, sql: str, *values: object) -> Row | None:
-        row: Row | None = self._connection.execute(self._sql(sql), values).fetchone()
+        row: Row | None = self._connection.execute(sql, values).fetchone()
         return row
 
     def all(self, sql: str, *values: object) -> list[Row]:
-        rows: list[Row] = self._connection.execute(self._sql(sql), values).fetchall()
+        rows: list[Row] = self._connection.execute(sql, values).fetchall()
         return rows
 
     def each(self, sql: str, items: Iterable[str] | Iterable[bytes], *values: object) -> list[Row]:
@@ -173,13 +199,15 @@ class Transaction:
         return self.now + self._ticks * 1e-6
 
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        self._connection.cursor().executemany(self._sql(sql), rows)
+        self._connection.executemany(sql, list(rows))
 
-    def lock(self, name: str) -> None:
+    def lock(self, name: str, *, shared: bool = False) -> None:
         """Hold `name` until the end. Lock a conversation before its tenant, never after."""
         if not self.store.embedded and name not in self._locks:  # SQLite has a single writer
-            self.run("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", name)
-            self._locks.add(name)
+            self._connection.lock(name, shared=shared)
+            self.now = max(self.now, self.store.time())  # something may have expired meanwhile
+            if not shared:
+                self._locks.add(name)
 
     def lock_tenant(self, tenant: str) -> None:
         self.lock(f"tenant:{tenant}")
@@ -190,12 +218,15 @@ class Transaction:
         if found := self.owner_of(tenant, principal):
             return found
         secret = new_secret()
+        if not name:  # whoever holds the tenant's lock may want this row too
+            self.lock_tenant(tenant)
+        self.lock("keys", shared=True)
         self.run(
             "INSERT INTO principals (tenant, principal, secret, name, created_at)"
             " VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
             tenant,
             principal,
-            wrap(self.store.keys, secret),
+            wrap(self.store.keys, self.wrapping_key(), secret),
             Owner(tenant, principal, secret).encrypt(name),
             self.now,
         )
@@ -205,12 +236,23 @@ class Transaction:
         row = self.one(_SECRET, tenant, principal)
         return self.store.unlock(tenant, principal, row[0]) if row else None
 
+    def wrapping_key(self) -> str:
+        """The store names it, so that a machine with an older key file wraps with no other."""
+        row = self.one(_SECRET, "", "")
+        return key_id(row[0]) if row else self.store.keys.current("wrap").id
+
     def check_not_erased(self, owner: Owner) -> None:
-        """Rows written under a destroyed key could never be read, or erased again."""
-        self.lock_tenant(owner.tenant)
-        now = self.owner_of(owner.tenant, owner.principal)
-        if now is not owner and (not now or now.digest(b"", b"") != owner.digest(b"", b"")):
-            raise Conflict("This user was erased while the turn was under way.")
+        """Rows written under a destroyed key could never be read, or erased again. The check
+        waits for the commit, so that the tenant isn't locked for the whole transaction."""
+        self._unerased = owner
+
+    def commit(self) -> None:
+        if owner := self._unerased:
+            self.lock_tenant(owner.tenant)
+            now = self.owner_of(owner.tenant, owner.principal)
+            if now is not owner and (not now or now.digest(b"", b"") != owner.digest(b"", b"")):
+                raise Conflict("This user was erased while the turn was under way.")
+        self._connection.commit()
 
     def name_of(self, owner: Owner) -> str:
         rows = self.all(
@@ -219,10 +261,3 @@ class Transaction:
             owner.principal,
         )
         return owner.decrypt(rows[0][0], str)
-
-    def _sql(self, sql: str) -> str:
-        return sql if self.store.embedded else sql.replace("?", "%s")
-
-
-def _unavailable(error: BaseException) -> Unavailable:
-    return Unavailable(f"The store failed: {str(error).strip().splitlines()[0]}")

@@ -41,16 +41,23 @@ def new_secret() -> bytes:
     return os.urandom(64)
 
 
-def wrap(keys: Keyring, secret: bytes) -> bytes:
-    key = keys.current("wrap")
-    return key.id.encode() + _encrypt(AESGCMSIV(key.secret), secret)
+def wrap(keys: Keyring, id: str, secret: bytes) -> bytes:
+    return id.encode() + _encrypt(_wrapper(keys, id), secret)
 
 
 def unwrap(keys: Keyring, wrapped: bytes) -> bytes:
-    key = keys.find("wrap", wrapped[:_KEY_ID].decode("ascii", "replace"))
+    return _decrypt(_wrapper(keys, key_id(wrapped)), wrapped[_KEY_ID:])
+
+
+def key_id(wrapped: bytes) -> str:
+    return wrapped[:_KEY_ID].decode("ascii", "replace")
+
+
+def _wrapper(keys: Keyring, id: str) -> AESGCMSIV:
+    key = keys.find("wrap", id)
     if key is None:
         raise Unavailable(f"The key file {keys.path} is not this store's, or is an old copy.")
-    return _decrypt(AESGCMSIV(key.secret), wrapped[_KEY_ID:])
+    return AESGCMSIV(key.secret)
 
 
 def _encrypt(cipher: AESGCMSIV, data: bytes) -> bytes:

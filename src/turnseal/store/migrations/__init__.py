@@ -6,10 +6,11 @@ from pathlib import Path
 import sqlalchemy
 
 from turnseal.errors import Unavailable
+from turnseal.store.engine import lock_whole, shown
 
 HEAD = "0006"
 VERSION_TABLE = "turnseal_version"
-_ALEMBIC = threading.Lock()  # Alembic keeps its context in module globals
+_ALEMBIC = threading.RLock()  # Alembic keeps its context in module globals
 
 
 def upgrade(engine: sqlalchemy.Engine, *, create: bool) -> None:
@@ -19,24 +20,27 @@ def upgrade(engine: sqlalchemy.Engine, *, create: bool) -> None:
             version = connection.exec_driver_sql(f"SELECT * FROM {VERSION_TABLE}").scalar()
         connection.rollback()
         if version is None and not create:
-            raise Unavailable(f"{engine.url} is not a Turnseal store.")
+            raise Unavailable(f"{shown(engine.url)} is not a Turnseal store.")
         if version is not None and version > HEAD:
             raise Unavailable(f"The store has format {version}: it needs a newer Turnseal.")
         if version != HEAD:
-            _migrate(connection)
+            with _ALEMBIC:
+                lock_whole(connection)  # later workers then find nothing to do
+                migrate(connection)
+                connection.commit()
+            if connection.dialect.name == "sqlite":
+                connection.exec_driver_sql("PRAGMA synchronous=NORMAL")
+            else:
+                connection.invalidate()  # it has no time limits
 
 
-def _migrate(connection: sqlalchemy.Connection) -> None:
+def migrate(connection: sqlalchemy.Connection) -> None:
+    """Inside the caller's transaction."""
     # Imported here because it is slow, and most starts don't need it.
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    sqlite = connection.dialect.name == "sqlite"
-    with _ALEMBIC, connection.begin():
-        # Workers that start together take turns, and the later ones find nothing to do.
-        connection.exec_driver_sql(
-            "BEGIN IMMEDIATE" if sqlite else "SELECT pg_advisory_xact_lock(0)"
-        )
+    with _ALEMBIC:
         command.upgrade(config, HEAD)
