@@ -1,5 +1,7 @@
 """Why a turn or a call went as it did, and what would change that."""
 
+import json
+import re
 from collections.abc import Iterator, Sequence
 
 from turnseal.audit import Event
@@ -28,6 +30,39 @@ _REMEDIES = {
     "history_expired": "Start a new conversation, or raise `history.retention`.",
     "caller": "Use an application key for this.",
 }
+_WORDINGS = {
+    "failed": ("The turn failed: {reason}",),
+    "alert": ("Alert: {reason}",),
+    "charge": ("The call's charge was {state}",),
+    "scope": ("The task's scope became {scope}",),
+    "approval": ("The approval went from {was} to {state}", "The approval is {state}"),
+    "case": ("The case went from {was} to {state}", "A case was opened as a {state}"),
+    "incident": ("The quarantine went from {was} to {state}", "A quarantine is {state}"),
+    "memory": (
+        "Memory got a new {wrote} from the {origin}, written",
+        "A {type} in memory has {state}",
+        "A memory was {state}",
+    ),
+    "snapshot": ("{read_by} read the records in quarantine",),
+    "freeze": ("A freeze was {state}",),
+    "kill": ("The kill switch was {state}",),
+    "grant": ("A grant of {tool} was {state}", "A grant was {state}"),
+    "account": ("An account score of {cleared} was cleared",),
+    "roles": ("The user lost the roles {revoked}", "The user's roles changed"),
+    "credential": (
+        "The {for} credential {credential} was made",
+        "The credential {revoked} was revoked",
+    ),
+    "keys": ("The keys were {state}",),
+    "access": ("{by} ran `{action}`",),
+    "read": ("{by} read the {what}",),
+    "review": ("The review was marked {state}",),
+    "search": ("{by} exported the audit log as {format}", "{by} searched the audit log"),
+    "export": ("The user's data was exported",),
+    "erasure": ("A user was erased",),
+    "retention": ("Retention deleted {deleted} events",),
+    "erased": ("An event of the kind {was}, whose user has been erased",),
+}
 
 
 def explain(events: Sequence[Event]) -> list[str]:
@@ -35,7 +70,7 @@ def explain(events: Sequence[Event]) -> list[str]:
 
 
 def summary(event: Event) -> str:
-    return next(_lines(event), event.kind)
+    return " ".join(next(_lines(event)).splitlines())
 
 
 def _lines(event: Event) -> Iterator[str]:
@@ -44,6 +79,8 @@ def _lines(event: Event) -> Iterator[str]:
         yield from _turn(detail)
     elif event.kind in ("call", "withheld"):
         yield from _call(detail["call"])
+        if detail.get("arguments"):
+            yield f"  Arguments: {_spelt(detail['arguments'])}"
         for turn, signals in (risk := detail.get("risk") or {}).get("causes", ()):
             yield f"  The score was {risk.get('score', 0)}. From {turn}: {_listed(signals)}."
     elif event.kind == "refused":
@@ -52,8 +89,34 @@ def _lines(event: Event) -> Iterator[str]:
     elif event.kind == "received":
         yield f"Received in {detail['conversation']}, tenant {event.tenant}."
     else:
-        facts = (f"{name} {value}" for name, value in detail.items() if value)
-        yield f"{event.kind.capitalize()}: {', '.join(facts)}."
+        yield _sentence(event)
+
+
+def _sentence(event: Event) -> str:
+    """The first wording that the event has every field for, and then its other fields."""
+    facts = {name: value for name, value in event.detail.items() if value not in (None, "", [], {})}
+    facts.pop("conversation", None)
+    if created := facts.pop("created", None):
+        facts |= {"credential": created["name"], "for": created["kind"]}
+        facts |= {"rights": created["rights"]} if "rights" in created else {}
+    if isinstance(state := facts.get("state"), str):
+        facts["state"] = "put on" if state == "on" else state.replace("_", " ")
+    words = {name: _spelt(value) for name, value in facts.items()}
+    wording, used = next(
+        (wording, fields)
+        for wording in (*_WORDINGS.get(event.kind, ()), event.kind.capitalize().replace("_", " "))
+        if (fields := set(re.findall(r"{(\w+)}", wording))) <= words.keys()
+    )
+    by = f" by {words['by']}" if "by" in words.keys() - used else ""
+    rest = (f"{name} {word}" for name, word in words.items() if name not in {"by", *used})
+    more = ", ".join(rest)
+    return f"{wording.format_map(words).rstrip('.')}{by}{f' ({more})' if more else ''}."
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _turn(detail: Json) -> Iterator[str]:

@@ -11,7 +11,10 @@ from turnseal.parsing import Json
 from turnseal.store import Owner, Transaction
 
 _BY_CONVERSATION = ("turns", "calls", "origin_texts", "origin_index")
-_BY_PRINCIPAL = ("conversations", "cases", "memories", "lineage", "placeholders", "derived")
+_BY_PRINCIPAL = (
+    *("conversations", "cases", "placeholders", "derived"),
+    *("memories", "lineage", "holds", "reviews", "labels", "outbox"),
+)
 
 
 def export(core: Core, principal: Principal, *, by: str) -> Json:
@@ -33,6 +36,11 @@ def export(core: Core, principal: Principal, *, by: str) -> Json:
         }
         sql = "SELECT body FROM placeholders WHERE principal = ?"
         masked = [owner.decrypt(body, object) for (body,) in tx.all(sql, owner.principal)]
+        sql = "SELECT conversation, updated_at, body FROM labels WHERE principal = ? ORDER BY 2"
+        labels = [
+            {"conversation": id, "at": at, "label": owner.decrypt(body, object)}
+            for id, at, body in tx.all(sql, owner.principal)
+        ]
         talk = [_conversation(tx, owner, id) for id in _conversations(tx, owner)]
     who = {"user": principal.id, "tenant": principal.tenant}
     return (
@@ -40,6 +48,7 @@ def export(core: Core, principal: Principal, *, by: str) -> Json:
         | {
             "memory": memory,
             "conversations": talk,
+            "labels": labels,
             "masked": [v for v in masked if isinstance(v, str)],
         }
         | requests
@@ -61,7 +70,7 @@ def erase(core: Core, principal: Principal, *, by: str) -> None:
             tx.many(f"DELETE FROM {table} WHERE conversation = ?", ids)
         own = "SELECT id FROM memories WHERE principal = ?"
         tx.run(f"DELETE FROM memory_words WHERE record IN ({own})", owner.principal)
-        for table in (*_BY_PRINCIPAL, "holds"):
+        for table in _BY_PRINCIPAL:
             tx.run(f"DELETE FROM {table} WHERE principal = ?", owner.principal)
         tx.run(
             "DELETE FROM principals WHERE tenant = ? AND principal = ?",

@@ -10,6 +10,7 @@ from turnseal.cases import Case, Machine
 from turnseal.errors import Conflict, Denied
 from turnseal.memory import lineage, records
 from turnseal.memory.records import Record
+from turnseal.parsing import Json
 from turnseal.store import Owner, Transaction
 
 
@@ -112,7 +113,9 @@ def _spread(tx: Transaction, incident: Case[Cause]) -> None:
         [(tenant, principal, incident.id, id) for id, principal in rows],
     )
     _count(tx, tenant, [id for id, _ in rows], 1)
-    MACHINE.move(tx, incident, "contained", held=len(rows), by=incident.body.opened_by)
+    cause = incident.body
+    detail: Json = {cause.by: cause.name, "reason": cause.reason, "held": len(rows)}
+    MACHINE.move(tx, incident, "contained", by=cause.opened_by, **detail)
 
 
 def _count(tx: Transaction, tenant: str, ids: Collection[str], step: int) -> None:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from turnseal import audit
 from turnseal.memory.settings import CLASSIFICATIONS, Classification
 from turnseal.store import Owner, Transaction
 
@@ -122,6 +123,15 @@ def delete(tx: Transaction, ids: Sequence[str]) -> None:
 
 def expire(tx: Transaction) -> bool:
     """Delete a page of expired records. One that is held stays, as its incident's snapshot."""
-    rows = tx.all("SELECT id FROM memories WHERE expires_at <= ? AND held = 0 LIMIT 500", tx.now)
-    delete(tx, [id for (id,) in rows])
+    due = "expires_at <= ? AND held = 0"
+    rows = tx.all(f"SELECT tenant, id FROM memories WHERE {due} LIMIT 200", tx.now)
+    for tenant in sorted({tenant for tenant, _ in rows}):
+        tx.lock_tenant(tenant)
+    # Read again under the locks: a quarantine, or another worker's sweep, may have come first.
+    sql = f"SELECT id, tenant, principal, kind FROM memories WHERE +{due} AND id IN (...)"
+    found = tx.each(sql, [id for _, id in rows], tx.now)
+    delete(tx, [id for id, *_ in found])
+    for id, tenant, principal, kind in found:
+        if owner := tx.owner_of(tenant, principal):
+            audit.record(tx, owner, "memory", id, state="expired", type=kind)
     return bool(rows)

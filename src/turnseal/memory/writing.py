@@ -14,7 +14,7 @@ from turnseal.memory import incidents, lineage, preferences, records, search
 from turnseal.memory.records import Kind, Origin, Record, Trust
 from turnseal.memory.settings import CLASSIFICATIONS, NAME, Classification, MemorySettings
 from turnseal.settings import nearest
-from turnseal.store import Owner, Transaction, new_id
+from turnseal.store import Owner, Transaction, conversations, new_id
 
 _TRUST: dict[Origin, Trust] = {"user": "user", "source": "verified"}
 _IN_SLOT = f"slot = ? AND live = 1 AND {records.UNEXPIRED}"
@@ -42,7 +42,7 @@ class Writer:
 
     def preference(self, name: object, value: object) -> Record:
         value = preferences.checked(self.settings.schema_of_preferences, name, value)
-        self._retire(slot := self._slot("preference", name))
+        self._retire(slot := self._slot("preference", name), "replaced")
         return self._store("preference", _pair(name, value), slot, name=name, value=value)
 
     def claim(self, text: str) -> Record:
@@ -60,7 +60,9 @@ class Writer:
 
     def attribute(self, name: str, value: str | bool | int | float | None) -> Record | None:
         """None withdraws it."""
-        self._retire(slot := self._slot("attribute", name))
+        self._retire(
+            slot := self._slot("attribute", name), "withdrawn" if value is None else "replaced"
+        )
         if value is None:
             return None
         check_text("An attribute", str(value), limits.CLAIM_CHARS)
@@ -103,7 +105,7 @@ class Writer:
         tx.each("UPDATE memories SET live = 0 WHERE id IN (...) RETURNING id", gone)
         records.delete(tx, [id for (id,) in rows])
         records.changed(tx, owner)
-        audit.record(tx, owner, "memory", id, state="forgotten", by=self.provenance.writer)
+        self._audit_end(gone, "forgotten")
 
     def _store(self, kind: Kind, text: str, slot: bytes, **fields: Any) -> Record:
         tx, owner, p = self.tx, self.owner, self.provenance
@@ -133,10 +135,21 @@ class Writer:
         search.index_older(tx, owner, self.purpose)
         lineage.link(tx, owner, record.id, record.sources, restates=True)
         lineage.link(tx, owner, record.id, parents)
-        audit.record(tx, owner, "memory", record.id, wrote=kind, by=p.writer, origin=p.origin)
+        self._audit(record.id, wrote=kind, origin=p.origin, field=record.name)
         return record
 
-    def _retire(self, slot: bytes) -> None:
+    def _audit_end(self, ids: Collection[str], state: str) -> None:
+        for id in sorted(id for id in ids if id.startswith("mem_")):
+            self._audit(id, state=state)
+
+    def _audit(self, id: str, **detail: str) -> None:
+        tx, owner, p = self.tx, self.owner, self.provenance
+        # A caller may name any source, so only the principal's own conversation counts.
+        if p.source.isidentifier() and conversations.find(tx, owner, p.source):
+            detail["conversation"] = p.source
+        audit.record(tx, owner, "memory", id, by=p.writer, **detail)
+
+    def _retire(self, slot: bytes, state: str) -> None:
         """An old value goes, and so do the summaries that repeat it."""
         tx, owner = self.tx, self.owner
         sql = "SELECT id FROM memories WHERE slot = ? AND principal = ? AND live = 1"
@@ -144,6 +157,7 @@ class Writer:
             stale = old | lineage.descendants(tx, owner.tenant, old, restating=True)
             tx.each("UPDATE memories SET live = 0 WHERE id IN (...) RETURNING id", stale)
             records.changed(tx, owner)
+            self._audit_end(stale, state)
 
     def _may_read(self, record: Record) -> bool:
         level = CLASSIFICATIONS.index

@@ -9,6 +9,7 @@ from turnseal.store.owner import Owner
 
 Way = Literal["ledger", "sealed", "owned"]
 COLUMNS = "c.id, c.way, c.updated_at, c.turns, c.head, c.floor, c.risk, c.calls, c.state"
+_LOOKED_AT, _DELETED = 2000, 100  # in one transaction
 
 
 @dataclass(slots=True)
@@ -69,13 +70,15 @@ def expire(tx: Transaction, retention: float, after: str) -> str | None:
 
     Digests stay for as long again, so that a client is told its history expired.
     """
+    # No index says which are idle, since every turn would pay for it.
+    page = f"SELECT id, updated_at, state FROM conversations WHERE id > ? ORDER BY id LIMIT {_LOOKED_AT}"
     rows = tx.all(
-        "SELECT id, updated_at, state IS NULL FROM conversations"
-        " WHERE id > ? ORDER BY id LIMIT 100",
-        after,
+        f"SELECT id, updated_at FROM ({page}) AS page WHERE updated_at < ?"
+        f" AND (state IS NOT NULL OR updated_at < ?) ORDER BY id LIMIT {_DELETED}",
+        *(after, tx.now - retention, tx.now - 2 * retention),
     )
-    idle = [(id,) for id, at, bare in rows if at < tx.now - retention and not bare]
-    gone = [(id,) for id, at, _ in rows if at < tx.now - 2 * retention]
+    idle = [(id,) for id, _ in rows]
+    gone = [(id,) for id, at in rows if at < tx.now - 2 * retention]
     tx.many("UPDATE conversations SET state = NULL WHERE id = ?", idle)
     tx.many("UPDATE turns SET body = NULL WHERE conversation = ?", idle)
     for table in ("origin_texts", "origin_index"):
@@ -84,4 +87,7 @@ def expire(tx: Transaction, retention: float, after: str) -> str | None:
         tx.many(f"DELETE FROM {table} WHERE conversation = ?", gone)
     tx.many("DELETE FROM lineage WHERE child = ?", gone)
     tx.many("DELETE FROM conversations WHERE id = ?", gone)
+    if len(rows) < _DELETED:
+        sql = "SELECT id FROM conversations WHERE id > ? ORDER BY id LIMIT 1 OFFSET ?"
+        rows = tx.all(sql, after, _LOOKED_AT - 1)
     return rows[-1][0] if rows else None
