@@ -65,7 +65,7 @@ def test_the_defaults_block_an_injection_with_status_200(serve):
     assert list(body["scanners"]) == ["PromptInjection", "HarmfulIntent"]
     assert client.post("/scan/prompt", json={"prompt": "Where is my order?"}).json()["is_valid"]
     assert client.get("/healthz").status_code == 200
-    assert 'path="/analyze/prompt",outcome="invalid"} 1' in client.get("/metrics").text
+    assert 'outcome="invalid",path="/analyze/prompt"} 1' in client.get("/metrics").text
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ class Tally(NamedTuple):
 class Tallies:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
+        self._flushing = threading.Lock()
         self._pending = defaultdict[tuple[int, str, str, str], float](float)
 
     def add(self, tenant: str, name: str, label: str = "", amount: float = 1) -> None:
@@ -34,6 +35,11 @@ class Tallies:
             self._pending[hour, tenant, name, label] += amount
 
     def flush(self) -> None:
+        """When it returns, all that was added before is in the store."""
+        with self._flushing:
+            self._flush()
+
+    def _flush(self) -> None:
         with self._lock:
             taken, self._pending = self._pending, defaultdict(float)
         if not taken:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,9 +10,10 @@ from typing import Any
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
+from turnseal.audit.tallies import Tallies
 from turnseal.errors import Denied, InvalidInput, TurnsealError, Unavailable
 from turnseal.guard import Guard
 from turnseal.parsing import Json
@@ -22,6 +22,7 @@ from turnseal.scanners.build import Scanners
 from turnseal.scanners.settings import ScannerSettings
 from turnseal.server import wire
 from turnseal.server.scan_access import Access, RateLimited, ScanClient
+from turnseal.store.tenants import EVERY_TENANT
 
 _log = logging.getLogger(__name__)
 _THREADS = 8  # The scan API has its own, so that a flood of scans can't starve the gateway.
@@ -59,28 +60,24 @@ _BODIES: dict[str, type[_Body]] = {
 
 def routes(guard: Guard) -> list[Route]:
     settings, screen = guard.core.config, guard.core.screen
-    api = _ScanApi(settings, screen.scanners if screen else None, Access(guard))
+    api = _ScanApi(settings, screen.scanners if screen else None, Access(guard), guard.core.tallies)
     found = [
         Route(f"/{verb}/{kind}", partial(api.handle, verb, kind), methods=["POST"])
         for verb in ("analyze", "scan")
         for kind in _BODIES
     ]
-    found.append(Route("/healthz", _alive))
-    if settings.metrics.exporter == "prometheus":
-        found.append(Route("/metrics", api.metrics))
-    return found
+    return [*found, Route("/healthz", _alive)]
 
 
 class _ScanApi:
     def __init__(
-        self, settings: ScannerSettings, scanners: Scanners | None, access: Access
+        self, settings: ScannerSettings, scanners: Scanners | None, access: Access, tallies: Tallies
     ) -> None:
         self._settings = settings
         self._loaded = scanners
         self._access = access
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="scan")
-        self._counts: Counter[str] = Counter()
-        self._seconds = 0.0
+        self._tallies = tallies
 
     @property
     def _scanners(self) -> Scanners:
@@ -101,18 +98,9 @@ class _ScanApi:
             )
             response = wire.json(shown)
             outcome = "valid" if answer["is_valid"] else "invalid"
-        self._counts[f'path="/{verb}/{kind}",outcome="{outcome}"'] += 1
-        self._seconds += time.perf_counter() - started
+        self._tallies.add(EVERY_TENANT, "scans", f"/{verb}/{kind} {outcome}")
+        self._tallies.add(EVERY_TENANT, "scan_seconds", amount=time.perf_counter() - started)
         return response
-
-    async def metrics(self, request: Request) -> Response:
-        lines = [
-            "# TYPE turnseal_scans_total counter",
-            *(f"turnseal_scans_total{{{labels}}} {n}" for labels, n in self._counts.items()),
-            "# TYPE turnseal_scan_seconds_total counter",
-            f"turnseal_scan_seconds_total {self._seconds:.6f}",
-        ]
-        return PlainTextResponse("\n".join(lines) + "\n", media_type="text/plain; version=0.0.4")
 
     async def _answer(self, kind: str, request: Request) -> Json:
         client = await self._access.admit(request)
