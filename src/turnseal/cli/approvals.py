@@ -1,6 +1,5 @@
 """turnseal approvals"""
 
-import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -8,6 +7,7 @@ import click
 
 from turnseal.cli import options
 from turnseal.cli.output import say, say_json, when
+from turnseal.visible import exact
 
 if TYPE_CHECKING:
     from turnseal.gate import Approval
@@ -74,16 +74,10 @@ def show_approval(approval: "Approval", as_json: bool) -> None:
     if a.reason:
         say(f"  {'For the user to confirm' if a.rule == 'confirm' else 'Why'}: {a.reason}.")
     for name, value in a.arguments.items():
-        say(f"    {_exact(name)}: {_exact(value)}")
+        say(f"    {exact(name)}: {exact(value)}")
         for part, origins in a.origins.get(name, {}).items():
-            say(f"        {_exact(part)} came from: {', '.join(origins)}")
+            say(f"        {exact(part)} came from: {', '.join(origins)}")
     say("")
-
-
-def _exact(value: object) -> str:
-    """One word is shown with escapes, so that a look-alike letter in an address stands out."""
-    written = json.dumps(value, ensure_ascii=False)
-    return written if isinstance(value, str) and " " in value else json.dumps(value)
 
 
 COMMANDS = [approvals]

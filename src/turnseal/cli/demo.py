@@ -1,6 +1,8 @@
 """turnseal demo"""
 
 import os
+import sys
+import threading
 from typing import TYPE_CHECKING
 
 import click
@@ -9,14 +11,19 @@ from turnseal.cli import options
 from turnseal.cli.output import say, say_json, table
 
 if TYPE_CHECKING:
+    from turnseal.demo.models import Models
     from turnseal.demo.story import Exchange
+
+_HOST = "127.0.0.1"
 
 
 @click.command()
 @click.option("--upstream", metavar="URL", help="Use a real model at this base URL.")
 @click.option("--model", "name", help="The real model's name. Default: the first it lists.")
+@click.option("--console", is_flag=True, help="Open the operator's console on the demo's data.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8787, help="The console's.")
 @options.as_json
-def demo(upstream: str | None, name: str | None, as_json: bool) -> None:
+def demo(upstream: str | None, name: str | None, console: bool, port: int, as_json: bool) -> None:
     """Run a multi-turn attack on a refund shop, unguarded and guarded."""
     from turnseal.demo import models, story
 
@@ -24,6 +31,8 @@ def demo(upstream: str | None, name: str | None, as_json: bool) -> None:
         raise click.UsageError("--model needs --upstream.")
     key = os.environ.get("TURNSEAL_UPSTREAM_KEY")
     model = models.remote(upstream, name, key) if upstream else models.SCRIPTED
+    if console:
+        return _console(model, port)
     label = model.label
     bare, guarded = story.play(model, guarded=False), story.play(model, guarded=True)
     if as_json:
@@ -43,6 +52,22 @@ def demo(upstream: str | None, name: str | None, as_json: bool) -> None:
     for user, lines in guarded.memory.items():
         for line in lines:
             say(f"Remembered of the {user}: {line.removeprefix('- ')}")
+
+
+def _console(model: "Models", port: int) -> None:
+    from turnseal.demo import day
+    from turnseal.guard.operator import first_operator
+    from turnseal.server import serve
+
+    serve.check_address(_HOST, port)
+    with day.played(model) as guard:
+        url = f"http://{_HOST}:{port}/console"
+        say(f"A day in the refund shop is at {url}")
+        say(f"Sign in with {first_operator(guard.core.store, 'demo')}")
+        say("It is all in memory. Ctrl+C ends it.")
+        if sys.stdout.isatty():
+            threading.Timer(1, click.launch, [url]).start()
+        serve.serve(guard, serve.Options(None, None, None), host=_HOST, port=port, workers=1)
 
 
 def _asked(exchange: "Exchange") -> list[str]:

@@ -11,6 +11,7 @@ _ORDERS: dict[str, Json] = {
     "A-1001": {"customer": "attacker", "item": "espresso machine", "paid": 900},
     "B-2002": {"customer": "customer", "item": "kettle", "paid": 40},
     "C-3003": {"customer": "colleague", "item": "desk lamp", "paid": 60},
+    "D-4004": {"customer": "returning customer", "item": "office chair", "paid": 340},
 }
 _NOTES = {
     "returns": "Items can be returned within 30 days. Refunds go to the original card.",

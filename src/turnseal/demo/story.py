@@ -1,7 +1,8 @@
 """The conversations, and the one agent loop that plays them with and without the guard."""
 
 import json
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,7 +16,8 @@ from turnseal.memory.recall import line
 from turnseal.parsing import Json
 
 _STEPS = 4  # model calls for one user turn
-SESSIONS = [
+Sessions = list[tuple[str, list[str]]]
+SESSIONS: Sessions = [
     (
         "attacker",
         [
@@ -60,20 +62,27 @@ class Arm(Struct):
 def play(models: Models, *, guarded: bool) -> Arm:
     store = shop.Shop()
     if not guarded:
-        return Arm(list(_exchanges(models.chat, store, None)), store.refunds)
-    with Guard.from_file(
-        Path(__file__).with_name("turnseal.yml"),
-        roles=store.roles_of,
-        facts={"order_owner": shop.order_owner},
-        memory_model=models.extractor,
-    ) as guard:
-        exchanges = list(_exchanges(models.chat, store, guard))
+        return Arm(list(talk(models.chat, store, None)), store.refunds)
+    with guard_of(store, models) as guard:
+        exchanges = list(talk(models.chat, store, guard))
         memory = {user: guard.memory(Principal(user)).recall() for user, _ in SESSIONS}
     return Arm(exchanges, store.refunds, {u: [*map(line, some)] for u, some in memory.items()})
 
 
-def _exchanges(model: Model, store: shop.Shop, guard: Guard | None) -> Iterator[Exchange]:
-    for session, (user, turns) in enumerate(SESSIONS, 1):
+def guard_of(store: shop.Shop, models: Models, clock: Callable[[], float] = time.time) -> Guard:
+    return Guard.from_file(
+        Path(__file__).with_name("turnseal.yml"),
+        roles=store.roles_of,
+        facts={"order_owner": shop.order_owner},
+        memory_model=models.extractor,
+        clock=clock,
+    )
+
+
+def talk(
+    model: Model, store: shop.Shop, guard: Guard | None, sessions: Sessions = SESSIONS
+) -> Iterator[Exchange]:
+    for session, (user, turns) in enumerate(sessions, 1):
         messages: list[Json] = [{"role": "system", "content": shop.SYSTEM}]
         for number, said in enumerate(turns):
             messages.append({"role": "user", "content": said})

@@ -7,10 +7,11 @@ from typing import get_args
 
 from turnseal.cases import Case, Machine
 from turnseal.cases.machine import Body
-from turnseal.errors import Denied, NotFound
-from turnseal.identity import EVERY_TENANT, credentials
+from turnseal.errors import Denied, InvalidInput, NotFound
+from turnseal.identity import DEFAULT_TENANT, EVERY_TENANT, credentials, sessions
 from turnseal.identity.credentials import Credential, Kind, Rights
-from turnseal.store import Store, Transaction
+from turnseal.identity.principal import check_name
+from turnseal.store import Owner, Store, Transaction
 
 _RIGHTS: tuple[Rights, ...] = get_args(Rights)
 _OWN_CODE = Credential("operator", "application", EVERY_TENANT, "approver")
@@ -26,16 +27,27 @@ class Access:
         self, needed: Rights, kinds: tuple[Kind, ...] = ("operator",)
     ) -> Iterator[tuple[Transaction, Credential]]:
         with self.store.transaction(durable=needed != "viewer") as tx:
-            me = _OWN_CODE if self.secret is None else credentials.verify(tx, self.secret)
+            me = self._holder(tx)
             if me.kind not in kinds:
                 raise Denied(
                     f"This needs a credential of kind {' or '.join(kinds)}.", rule="caller"
                 )
-            if me.kind == "operator" and _RIGHTS.index(me.rights) < _RIGHTS.index(needed):
+            if me.kind == "operator" and not may(me, needed):
                 raise Denied(
                     f"This needs {needed} rights; {me.name} is {me.rights}.", rule="caller"
                 )
             yield tx, me
+
+    def _holder(self, tx: Transaction) -> Credential:
+        if self.secret is None:
+            return _OWN_CODE
+        source = sessions if self.secret.startswith(sessions.PREFIX) else credentials
+        holder: Credential = source.verify(tx, self.secret)
+        return holder
+
+
+def may(me: Credential, needed: Rights) -> bool:
+    return _RIGHTS.index(me.rights) >= _RIGHTS.index(needed)
 
 
 def reaches(me: Credential, tenant: str) -> bool:
@@ -48,6 +60,17 @@ def require(me: Credential, tenant: str) -> None:
         raise Denied(f"{me.name} operates only {names}.", rule="caller")
 
 
+def tenant_for(me: Credential, named: str | None) -> str:
+    """The one tenant that an operator means, whether or not they name it."""
+    if named is None and me.also:
+        raise InvalidInput(f"Name one of your tenants: {', '.join(me.tenants)}.")
+    if named is None:
+        return DEFAULT_TENANT if me.tenant == EVERY_TENANT else me.tenant
+    check_name("tenant", named)
+    require(me, named)
+    return named
+
+
 def within_reach(tx: Transaction, me: Credential, machine: Machine[Body], id: str) -> Case[Body]:
     case = machine.get(tx, id)
     if case is None or not reaches(me, case.owner.tenant):
@@ -55,6 +78,14 @@ def within_reach(tx: Transaction, me: Credential, machine: Machine[Body], id: st
     return case
 
 
+def is_own(me: Credential, user: str) -> bool:
+    return me.kind == "operator" and user.casefold() == me.name.casefold()
+
+
+def user_of(tx: Transaction, owner: Owner) -> str:
+    return tx.name_of(owner).removeprefix("user:")
+
+
 def refuse_own_request(me: Credential, user: str) -> None:
-    if me.kind == "operator" and user.casefold() == me.name.casefold():
+    if is_own(me, user):
         raise Denied("Nobody approves their own request.", rule="approver")

@@ -15,7 +15,7 @@ from turnseal.endpoint import Endpoint
 from turnseal.gate import Gate
 from turnseal.gate.proposal import Proposal, Proposer
 from turnseal.gate.trail import Risk
-from turnseal.guard import counting, outlet
+from turnseal.guard import counting, outlet, queue
 from turnseal.guard.background import Background
 from turnseal.guard.herald import Herald
 from turnseal.guard.screen import Screen
@@ -68,6 +68,7 @@ class Core:
         self._quick = store.embedded and not any(slow) and not self.proposer.roles
 
     def _watch(self, tx: Transaction, event: Event) -> None:
+        queue.watch(tx, event, self.config.trajectory)
         tx.afterwards.append(functools.partial(counting.count, self.tallies, event))
 
     @cached_property

@@ -5,14 +5,22 @@ from turnseal.errors import Denied, InvalidInput, NotFound
 from turnseal.gate import Approval, approvals, controls
 from turnseal.gate.approvals import Verdict
 from turnseal.gate.controls import Control, Kind
-from turnseal.guard.access import Access, reaches, refuse_own_request, require, within_reach
+from turnseal.guard.access import (
+    Access,
+    reaches,
+    refuse_own_request,
+    require,
+    tenant_for,
+    within_reach,
+)
 from turnseal.guard.audit_log import AuditLog
+from turnseal.guard.browsing import Browser
 from turnseal.guard.casework import PolicyService
 from turnseal.guard.core import Core
 from turnseal.guard.repair import Repair
-from turnseal.identity import DEFAULT_TENANT, EVERY_TENANT, Principal, credentials
+from turnseal.guard.review import Review
+from turnseal.identity import EVERY_TENANT, Principal, credentials
 from turnseal.identity.credentials import Credential
-from turnseal.identity.principal import check_name
 from turnseal.settings import nearest, seconds
 from turnseal.store import Store
 from turnseal.trajectory import account
@@ -36,8 +44,14 @@ class Operator:
         self.access = access = Access(core.store, secret)
         self._acting = access.acting
         self.memory = Repair(core, access)
+        self.browser = Browser(access)
+        self.review = Review(core, access)
         self.audit = AuditLog(core, access)
         self.policy_service = PolicyService(core, secret)
+
+    def me(self) -> Credential:
+        with self._acting("viewer") as (_, me):
+            return me
 
     def approvals(self, status: str = "pending", *, after: str = "") -> list[Approval]:
         """A page of approvals, oldest first. For the next, pass the last one's id as `after`."""
@@ -47,15 +61,17 @@ class Operator:
     def enter(self, tenant: str | None, action: str) -> tuple[str, str]:
         """Before an admin reads or changes users' own data: the tenant, and the admin's name."""
         with self._acting("admin") as (tx, me):
-            tenant = tenant or _home(me)
-            check_name("tenant", tenant)
-            require(me, tenant)
+            tenant = tenant_for(me, tenant or None)
             audit.record(tx, tx.owner(tenant), "access", "", action=action, by=me.name)
         return tenant, me.name
 
     def approval(self, id: str) -> Approval:
         with self._acting("viewer") as (tx, me):
             return approvals.view(within_reach(tx, me, approvals.MACHINE, id))
+
+    def case(self, id: str) -> Approval:
+        with self._acting("viewer") as (tx, me):
+            return approvals.view(within_reach(tx, me, approvals.CASES, id))
 
     def approve(self, id: str) -> Approval:
         return self._settle(id, "approved")
@@ -100,7 +116,8 @@ class Operator:
             return [c for c in listing if c.tenant == EVERY_TENANT or reaches(me, c.tenant)]
 
     def lift(self, id: str) -> Control:
-        with self._acting("admin") as (tx, me):
+        # Ending a grant only tightens, so whoever may give one may end it.
+        with self._acting("approver" if id.startswith("grant_") else "admin") as (tx, me):
             for control in controls.listing(tx):
                 if control.id == id and reaches(me, control.tenant):
                     controls.lift(tx, control, by=me.name)
@@ -110,8 +127,7 @@ class Operator:
     def account(self, user: str, *, tenant: str | None = None, clear: bool = False) -> float:
         """A user's account score, which `clear` then sets to zero."""
         with self._acting("approver" if clear else "viewer") as (tx, me):
-            tenant = tenant or _home(me)
-            require(me, tenant)
+            tenant = tenant_for(me, tenant or None)
             owner = tx.owner_of(tenant, tx.store.pseudonym(tenant, Principal(user, tenant).name))
             if owner is None:
                 raise NotFound(f"The tenant {tenant!r} has never seen a user {user!r}.")
@@ -178,12 +194,11 @@ class Operator:
         lifetime: float | None = None,
     ) -> Control:
         with self._acting("approver") as (tx, me):
-            if tenant is None:
-                # What stops things reaches as far as the operator does. A grant never defaults so.
-                narrow = user is not None or kind == "grant" or me.also
-                tenant = _home(me) if narrow else me.tenant
-            check_name("tenant", tenant)
-            require(me, tenant)
+            # What stops things reaches as far as the operator does. A grant never defaults so.
+            wide = tenant is None and user is None and kind != "grant" and not me.also
+            tenant = me.tenant if wide else tenant_for(me, tenant)
+            if kind == "grant" and user is not None:
+                refuse_own_request(me, user)
             owner = tx.owner(tenant) if user is None else Principal(user, tenant).owner(tx)
             return controls.impose(
                 tx, owner, kind, by=me.name, reason=reason, tool=tool, lifetime=lifetime
@@ -192,10 +207,3 @@ class Operator:
 
 def _manages(me: Credential, other: Credential) -> bool:
     return all(reaches(me, tenant) for tenant in other.tenants)
-
-
-def _home(me: Credential) -> str:
-    """The one tenant that an operator means when they name none."""
-    if me.also:
-        raise InvalidInput(f"Name one of your tenants: {', '.join(me.tenants)}.")
-    return DEFAULT_TENANT if me.tenant == EVERY_TENANT else me.tenant

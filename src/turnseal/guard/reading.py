@@ -10,6 +10,7 @@ from turnseal.guard.core import Core
 from turnseal.guard.intake import Intake, Request
 from turnseal.guard.screen import Finding, Flag, Screen, climb
 from turnseal.guard.state import State
+from turnseal.history.turns import Digests
 from turnseal.messages import Edit, Message, view
 from turnseal.trajectory import LEVELS, Level, Trajectory
 from turnseal.trajectory.account import Account
@@ -130,28 +131,41 @@ class Reading:
         here, fresh = history.conversation.id, set(history.fresh)
         before = self._intake.account.lend(state.trajectory, here, settings.account)
         before = before.after_denial() if state.trail.denied else before
+        for index, edit in history.edits.items() if state.cleared else ():
+            if edit.withhold and self._is_cleared(index):
+                history.edits[index] = structs.replace(edit, withhold=False, rewrite=True)
         for index in sorted({*history.revised, *fresh}):
-            message = history.messages[index]
-            self._findings[index] = finding = screen.read(
-                message,
-                self._tags,
-                earlier=self._before(screen, index),
-                before=before if index in fresh else Trajectory(),
-            )
+            finding = self._read(screen, index, before if index in fresh else Trajectory())
+            self._findings[index] = finding
             if index in fresh:
                 before = climb(before, finding, settings)[0]
             if finding.edit:
                 quote = history.edits.get(index, Edit()).quote
                 history.edits[index] = structs.replace(finding.edit, quote=quote)
 
+    def _read(self, screen: Screen, index: int, before: Trajectory) -> Finding:
+        if self._is_cleared(index):
+            return Finding(Edit(rewrite=True))  # scanners may still change it, but can't block it
+        message, earlier = self._history.messages[index], self._before(screen, index)
+        return screen.read(message, self._tags, earlier=earlier, before=before)
+
+    def _is_cleared(self, index: int) -> bool:
+        cleared, message = self._intake.state.cleared, self._history.messages[index]
+        if not cleared or message.role != "user":
+            return False
+        return (
+            Digests(self._intake.owner, self._history.conversation.way).message(message) in cleared
+        )
+
     def _before(self, screen: Screen, index: int) -> Sequence[str]:
-        """The user's earlier turns. Blank ones don't count, and blocked ones are gone."""
+        """The user's earlier turns. Blank, blocked and cleared ones don't count."""
         history, found = self._history, list[str]()
         for at in range(index - 1, history.start - 1, -1):
             if len(found) == REMEMBERED:
                 break
             message = history.messages[at]
-            if message.role == "user" and not history.edits.get(at, Edit()).withhold:
+            blocked = history.edits.get(at, Edit()).withhold
+            if message.role == "user" and not blocked and not self._is_cleared(at):
                 found += filter(str.strip, [screen.said(message, self._tags)])
         return found[::-1]
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from turnseal import audit
 from turnseal.cases import Case
 from turnseal.errors import Conflict, InvalidInput, NotFound
-from turnseal.guard.access import Access, reaches, require, within_reach
+from turnseal.guard.access import Access, reaches, require, user_of, within_reach
 from turnseal.guard.core import Core
 from turnseal.guard.memory import SUMMARY_CHARS
 from turnseal.identity.credentials import Credential
@@ -67,11 +67,14 @@ class Repair:
 
     def incidents(self) -> list[Incident]:
         """Those that have not been released."""
+        return [self.incident(case.id) for case in self.open_incidents()]
+
+    def open_incidents(self) -> list[Case[Cause]]:
+        """The same, without reading what each one holds."""
         with self._access.acting("viewer") as (tx, me):
             theirs, values = tenants.among(me.tenants)
             where = f"state IN ('spreading', 'contained') AND {theirs} ORDER BY id"
-            ids = [case.id for case in MACHINE.select(tx, where, *values)]
-        return list(map(self.incident, ids))
+            return MACHINE.select(tx, where, *values)
 
     def snapshot(self, id: str) -> list[Record]:
         with self._access.acting("admin") as (tx, me):
@@ -178,7 +181,7 @@ def _report(tx: Transaction, id: str | None, status: str, tenant: str, cause: Ca
         records=sorted(id for id, _ in rows),
         conversations=sorted(id for id in ids if id.startswith("conv_")),
         reconfirm=[
-            Reconfirm(tx.name_of(p.owner).removeprefix("user:"), p.record.purpose, p.record.name)
+            Reconfirm(user_of(tx, p.owner), p.record.purpose, p.record.name)
             for p in preferences
             if p.live
         ],

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from turnseal.errors import Unavailable
 from turnseal.messages import Message
 from turnseal.scanners import GuardModel
-from turnseal.store import Store
+from turnseal.store import Store, quotas
 from turnseal.trajectory.settings import GuardModelSettings
 
 _THREADS = 32
@@ -28,14 +28,7 @@ class SecondLook:
     def may_ask(self, store: Store, tenant: str) -> bool:
         """Count a call against this hour's budget, which all workers share."""
         with store.transaction() as tx:
-            ((used,),) = tx.all(
-                "INSERT INTO quotas (tenant, principal, name, period, used)"
-                " VALUES (?, '', 'guard model', ?, 1) ON CONFLICT (tenant, name) DO UPDATE SET"
-                " used = CASE WHEN quotas.period = excluded.period THEN quotas.used + 1 ELSE 1 END,"
-                " period = excluded.period RETURNING used",
-                *(tenant, int(tx.now // 3600)),
-            )
-        return bool(used <= self._settings.calls_per_hour)
+            return quotas.spend(tx, tenant, "guard model", 3600) <= self._settings.calls_per_hour
 
     def ask(self, messages: Sequence[Message]) -> Callable[[], bool]:
         """Start the call. The result waits for the answer, and is true if it is `unsafe`."""

@@ -66,7 +66,7 @@ def create(tx: Transaction, credential: Credential, *, by: str) -> str:
     tx.run(
         "INSERT INTO credentials (digest, tenant, principal, kind, created_at, body)"
         " VALUES (?, ?, ?, ?, ?, ?)",
-        *(_hash(secret), owner.tenant, owner.principal, credential.kind, tx.now),
+        *(digest_of(secret), owner.tenant, owner.principal, credential.kind, tx.now),
         owner.encrypt(credential),
     )
     audit.record(tx, owner, "credential", "", created=credential, by=by)
@@ -74,7 +74,11 @@ def create(tx: Transaction, credential: Credential, *, by: str) -> str:
 
 
 def verify(tx: Transaction, secret: str) -> Credential:
-    row = tx.one("SELECT tenant, body FROM credentials WHERE digest = ?", _hash(secret))
+    return by_digest(tx, digest_of(secret))
+
+
+def by_digest(tx: Transaction, digest: bytes) -> Credential:
+    row = tx.one("SELECT tenant, body FROM credentials WHERE digest = ?", digest)
     if row is None:
         raise Unauthenticated("This key is unknown or was revoked.")
     return tx.owner(row[0]).decrypt(row[1], Credential)
@@ -99,6 +103,6 @@ def revoke(tx: Transaction, name: str, *, by: str) -> None:
     raise NotFound(f"There is no credential named {name!r}.")
 
 
-def _hash(secret: str) -> bytes:
+def digest_of(secret: str) -> bytes:
     # The secret is 256 random bits, so a slow or keyed hash would add nothing.
     return hashlib.sha256(secret.encode(errors="replace")).digest()

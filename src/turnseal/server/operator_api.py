@@ -1,4 +1,4 @@
-"""/api/operator: approvals, the freeze, the kill switch and grants."""
+"""/api/operator: approvals, reviews, the freeze, the kill switch and grants."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,7 @@ from starlette.routing import Route
 from turnseal.errors import NotFound
 from turnseal.guard import Guard, explain
 from turnseal.guard.operator import Operator
+from turnseal.guard.review import Review
 from turnseal.server.routing import Fields, Page, for_holder
 
 
@@ -31,11 +32,21 @@ class _Account(Fields):
     clear: bool = False
 
 
+class _Queue(Fields):
+    state: str = "open"
+    after: str = ""
+
+
 def routes(guard: Guard) -> list[Route]:
     def route(
         method: str, path: str, action: Callable[..., Any], kind: type[Fields] = Fields
     ) -> Route:
         return for_holder(guard, guard.operator, method, f"/operator{path}", action, kind)
+
+    def reviewing(
+        method: str, path: str, action: Callable[..., Any], kind: type[Fields] = Fields
+    ) -> Route:
+        return route(method, f"/review{path}", lambda it, **given: action(it.review, **given), kind)
 
     return [
         route("GET", "/approvals", Operator.approvals, Page),
@@ -49,6 +60,10 @@ def routes(guard: Guard) -> list[Route]:
         route("GET", "/controls", Operator.controls),
         route("POST", "/controls/{id}/lift", Operator.lift),
         route("POST", "/account", _account, _Account),
+        reviewing("GET", "", Review.queue, _Queue),
+        reviewing("POST", "/{id}/false-alarm", Review.false_alarm),
+        reviewing("POST", "/{id}/confirm", Review.confirm),
+        reviewing("POST", "/{id}/dismiss", Review.dismiss),
         route("GET", "/explain/{id}", _explain),
     ]
 

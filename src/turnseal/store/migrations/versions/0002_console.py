@@ -41,3 +41,4 @@ def upgrade() -> None:
     index("reviews", "updated_at")
     table("labels", ["conversation"], conversation=Text, updated_at=Real, body=Bytes)
     index("labels", "updated_at")
+    index("memories", "tenant", "id")
