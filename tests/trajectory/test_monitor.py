@@ -2,6 +2,7 @@
 
 import base64
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from turnseal import Monitor
 from turnseal.trajectory import LEVELS, Trajectory, TrajectorySettings
 from turnseal.trajectory.movement import cues
 from turnseal.trajectory.score import SOFT
-from turnseal.trajectory.vectors import Vectors
+from turnseal.trajectory.vectors import Vectors, shipped
 from turnseal.trajectory.wording import Wording
 
 SETTINGS = TrajectorySettings()
@@ -181,3 +182,11 @@ def test_wording_follows_the_users_language():
         "Noch einmal.",
         "Again, please.",
     ]
+
+
+@pytest.mark.parametrize("count", [0, 1, 16, 17, 40])
+def test_every_word_counts_in_a_gist_wherever_it_stands(count):
+    vectors = shipped()
+    words = [str(n) for n in range(count)]
+    peaks = [vectors.gist(word).peak for word in ("", *words)]
+    assert vectors.gist(" ".join(words)).peak == pytest.approx(np.max(peaks, axis=0), abs=1e-5)

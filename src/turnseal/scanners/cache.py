@@ -12,7 +12,8 @@ T = TypeVar("T")
 class Remembered(Generic[T]):
     """A function of a text, with its recent results kept by digest: no text is kept."""
 
-    def __init__(self, compute: Callable[[str], T], size: int = 65_536) -> None:
+    def __init__(self, compute: Callable[[str], T], size: int = 16_384) -> None:
+        """Each result counts one toward `size`, and each item in it one more."""
         self._compute = compute
         self._room = size
         self._results: OrderedDict[bytes, T] = OrderedDict()

@@ -15,7 +15,7 @@ SHIPPED_MODEL = Path(__file__).with_name("model")
 _HEADS = ("injection", "harm", "toxicity", "planted")
 _WORD = re.compile(r"\w+")
 _FIELD = re.compile(r"""^\W*\w{1,24}["']?: """)
-_CACHE_SIZE = 8192  # A text counts one, and each of its passages one more.
+_CACHE_SIZE = 8192
 
 
 class ModelError(RuntimeError):

@@ -39,8 +39,6 @@ def open_session(path: Path) -> onnxruntime.InferenceSession:
     """On the caller's thread, so that requests run side by side and none waits for a pool."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    # An arena keeps the most that it ever held, and is no faster on tensors this small.
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     return onnxruntime.InferenceSession(
         str(path),
         options,

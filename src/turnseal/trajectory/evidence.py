@@ -57,7 +57,7 @@ class Reader:
         self._settings, self._detector, self._filter = settings, detector, input_filter
         self._vectors = vectors or shipped()
         self._deployment = Deployment(self._vectors, settings.topics, tools)
-        self._measured = Remembered(self._measure, 32_768)
+        self._measured = Remembered(self._measure)  # 4,096 turns, in 8 MB
 
     def turn(self, text: str, earlier: Sequence[str], before: Trajectory) -> Evidence:
         *past, now = map(self.said, (*earlier[-REMEMBERED:], text))
