@@ -65,10 +65,11 @@ class Courier:
                 if self._to.pace:
                     outbox.forget_decided(tx, self.name, lane)
                 most = outbox.MOST if self._to.pace and lane != "urgent" else 1
-                if ids := outbox.due(tx, self.name, lane, most):
+                ids = outbox.due(tx, self.name, lane, most)
+                if listed := outbox.read(tx, self.name, ids[:_LISTED]):
                     sql = "UPDATE destinations SET holder = ?, held_until = ? WHERE name = ?"
                     tx.run(sql, self._me, tx.now + LEASE, self.name)
-                    return _Batch(ids, [outbox.read(tx, self.name, i) for i in ids[:_LISTED]], lane)
+                    return _Batch(ids, listed, lane)
         return None
 
     def _next_lane(self, tx: Transaction) -> Lane | None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from turnseal import audit
 from turnseal.alerts.settings import EVENTS
 from turnseal.gate import approvals
-from turnseal.store import Owner, Transaction, new_id
+from turnseal.store import Transaction, new_id
 
 # A conversation can cause what is in any lane but the first. Each lane has its own queue and
 # pace, so a flood in one holds up nothing in another.
@@ -53,12 +53,10 @@ def lane_of(event: audit.Event, name: str) -> Lane:
     return next(lane for lane in LANES if name.startswith(lane))
 
 
-def describe(tx: Transaction, owner: Owner, event: audit.Event, name: str) -> Notice | None:
+def describe(tx: Transaction, event: audit.Event, name: str) -> Notice | None:
     """None if it turns out to be nobody's business."""
     fields = {key: event.detail[key] for key in _PASSED_ON if event.detail.get(key)}
     subject = event.subject
-    if user := tx.name_of(owner):
-        fields["user"] = user.removeprefix("user:")
     machine = {"approval": approvals.MACHINE, "case": approvals.CASES}.get(event.kind)
     if case := machine and machine.get(tx, subject):
         if name == "approval.pending" and case.body.approver == "user":

@@ -67,15 +67,16 @@ def post(tx: Transaction, event: audit.Event) -> list[str]:
         if msgspec.json.decode(wants, type=Wants).matches(name, event)
         and destination != event.detail.get("destination")  # news of its own failure
     ]
-    owner = tx.owner_of(event.tenant, event.principal) if takers else None
-    if owner is None or (notice := notices.describe(tx, owner, event, name)) is None:
+    # Erasure takes a user's rows. News of a control outlasts it, as the control does, but unnamed.
+    keeper = "" if event.kind in notices.CONTROLS else event.principal
+    owner = tx.owner_of(event.tenant, keeper) if takers else None
+    if owner is None or (notice := notices.describe(tx, event, name)) is None:
         return []
-    # Under the principal's key, so that erasure reaches it.
-    row = owner.tenant, owner.principal, notice.id, notices.lane_of(event, name), name
+    row = event.tenant, keeper, event.principal, notice.id, notices.lane_of(event, name), name
     rest = notice.subject, notice.at, tx.now, owner.encrypt(notice.fields)
     tx.many(
-        "INSERT INTO outbox (destination, tenant, principal, id, lane, event, subject, at, due_at,"
-        " body, state, attempts) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', 0)",
+        "INSERT INTO outbox (destination, tenant, principal, about, id, lane, event, subject, at,"
+        " due_at, body, state, attempts) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', 0)",
         [(destination, *row, *rest) for destination in takers],
     )
     return takers
@@ -90,17 +91,21 @@ def due(tx: Transaction, destination: str, lane: Lane, most: int) -> list[str]:
     return [id for (id,) in tx.all(sql, destination, lane, tx.now, most)]
 
 
-def read(tx: Transaction, destination: str, id: str) -> Notice:
-    ((event, at, tenant, subject, principal, body),) = tx.all(
-        "SELECT event, at, tenant, subject, principal, body FROM outbox"
-        " WHERE id = ? AND destination = ?",
-        *(id, destination),
+def read(tx: Transaction, destination: str, ids: Sequence[str]) -> list[Notice]:
+    rows = tx.each(
+        "SELECT id, event, at, tenant, subject, principal, about, body FROM outbox"
+        " WHERE destination = ? AND id IN (...) ORDER BY id",
+        ids,
+        destination,
     )
-    fields = {}
-    with contextlib.suppress(Unavailable):  # the user was erased, and has a new key
-        if owner := tx.owner_of(tenant, principal):
-            fields = owner.decrypt(body, dict)
-    return Notice(id, event, at, tenant, subject, fields)
+    found = []
+    for id, event, at, tenant, subject, principal, about, body in rows:
+        keeper, user = tx.owner_of(tenant, principal), about and tx.owner_of(tenant, about)
+        fields = {"user": tx.name_of(user).removeprefix("user:")} if user else {}
+        with contextlib.suppress(Unavailable):  # a damaged row must not block those behind it
+            fields |= keeper.decrypt(body, dict) if keeper else {}
+        found.append(Notice(id, event, at, tenant, subject, {**fields}))
+    return found
 
 
 def forget_decided(tx: Transaction, destination: str, lane: Lane) -> None:

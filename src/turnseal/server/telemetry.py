@@ -69,7 +69,8 @@ class LogFormat(logging.Formatter):
             safe.args = tuple(named)
         message = safe.getMessage().strip()
         # asyncio goes on to quote the task that failed, with its exception.
-        return message.partition("\n")[0] if record.exc_info and not self._quotes else message
+        quotes = self._quotes or record.name != "asyncio"
+        return message if quotes else message.partition("\n")[0]
 
     def _name(self, error: BaseException) -> str:
         chain = [error]

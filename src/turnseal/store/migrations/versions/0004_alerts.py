@@ -35,6 +35,7 @@ def upgrade() -> None:
         lane=Text,
         event=Text,
         subject=Text,
+        about=Text,
         at=Real,
         due_at=Real,
         attempts=Int,
