@@ -1,7 +1,7 @@
 """A CEL expression from the policy."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from pydantic import PlainValidator
@@ -11,7 +11,6 @@ from turnseal.settings import nearest
 
 VARIABLES = ("args", "principal", "facts")
 _PRINCIPAL = ("id", "tenant", "roles", "claims")
-_ARGUMENT = r"""\bargs(?:\.|\[["'])(\w+)(?:["']\])?[\w.]*"""
 _OUR_FAILURE = re.compile(r"Function '_\w+' error: .*?Error: ([^.]+)")  # from `arithmetic`
 
 
@@ -28,8 +27,8 @@ class Expression:
         self.source = str(source).lower() if isinstance(source, bool) else str(source).strip()
         written = cel.compile(self.source)
         self.tree = syntax.parse(self.source)
-        self.arguments = self._names(_ARGUMENT)
-        self.facts = self._names(r"""\bfacts(?:\.|\[["'])(\w+)""")
+        self.arguments = self.tree.members("args")
+        self.facts = self.tree.members("facts")
         self._check_names(set(written.variables()))
         self._check_chains()
         self._variables = [name for name in written.variables() if name in VARIABLES]
@@ -55,8 +54,15 @@ class Expression:
             raise RuleError(f"`{self.source}` is neither true nor false")
         return value
 
-    def _names(self, pattern: str) -> frozenset[str]:
-        return frozenset(re.findall(pattern, self.source))
+    def upper_bounds(self) -> Iterator[float]:
+        """Each `n` in `args.x <= n`, whichever way round it is written. A length is no amount."""
+        for node in self.tree.walk():
+            if node.kind == "binary" and node.text in syntax.ORDERINGS:
+                low, high = node.parts if node.text[0] == "<" else node.parts[::-1]
+                is_length = any(part.text == "size" and part.kind != "field" for part in low.walk())
+                if high.kind == "number" and low.members("args") and not is_length:
+                    digits = high.text.lower().rstrip("u")
+                    yield float.fromhex(digits) if "x" in digits else float(digits)
 
     def _check_chains(self) -> None:
         for node in self.tree.walk():
@@ -70,12 +76,13 @@ class Expression:
         return self.source[node.start : node.end]
 
     def _check_names(self, used: set[str]) -> None:
-        bound = self._names(r"\.(?:all|exists|exists_one|map|filter)\(\s*(\w+)")
+        macros = (n for n in self.tree.walk() if n.kind == "method" and n.text in syntax.MACROS)
+        bound = {name.text for macro in macros for name in macro.parts[1:2]}
         types = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type"}
         for name in used - bound - types - set(VARIABLES):
             if name.isidentifier():  # macros add variables of their own, such as @result
                 raise ValueError(f"unknown name {name!r}; {nearest(name, VARIABLES)}")
-        for name in self._names(r"(?<![\w.'\"])principal\.(\w+)") - set(_PRINCIPAL):
+        for name in self.tree.members("principal") - set(_PRINCIPAL):
             raise ValueError(f"a principal has no {name!r}; {nearest(name, _PRINCIPAL)}")
 
 

@@ -107,6 +107,11 @@ class Rule(Section):
         return amounts.limited(limits, sums, self.json_schema or {})
 
     @cached_property
+    def lowest_limit(self) -> float | None:
+        """The lowest upper bound that `allow` puts on an amount."""
+        return min(self.allow.upper_bounds(), default=None) if self.allow else None
+
+    @cached_property
     def link_origins(self) -> tuple[str, ...]:
         named = ("user", *(origin for origins in self.origins.values() for origin in origins))
         return tuple(dict.fromkeys(named)) if self.links is None else self.links
@@ -127,9 +132,7 @@ class Sequence(Section):
 
 
 class Unusual(Section):
-    after: int = Field(
-        default=1000, ge=1
-    )  # calls in a tenant before a new pair of calls stands out
+    after: int = Field(default=1000, ge=1)  # calls in a tenant before a new pair stands out
     then: Literal["alert", "approval", "ignore"] = "alert"
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 ORDERINGS = ("<", "<=", ">", ">=")
 RELATIONS = (*ORDERINGS, "==", "!=", "in")
+MACROS = ("all", "exists", "exists_one", "existsOne", "map", "filter")
 _LOOSEST_FIRST = (("||",), ("&&",), RELATIONS, ("+", "-"), ("*", "/", "%"))
 _TOKEN = re.compile(
     r"""//[^\n]*
@@ -31,6 +32,15 @@ class Node(NamedTuple):
         yield self
         for part in self.parts:
             yield from part.walk()
+
+    def members(self, variable: str) -> frozenset[str]:
+        """Each `x` that is read as `variable.x` or `variable["x"]`."""
+        return frozenset(
+            node.text if node.kind == "field" else node.parts[1].text.lstrip("rR").strip("'\"")
+            for node in self.walk()
+            if node.kind == "field" or (node.kind == "index" and node.parts[1].kind == "string")
+            if node.parts[0][:2] == ("name", variable)
+        )
 
 
 def parse(source: str) -> Node:
