@@ -1,5 +1,6 @@
 """End-user tokens: JWTs from the application's own login."""
 
+import json
 from typing import Any, Self
 
 from pydantic import Field, SecretStr, model_validator
@@ -50,8 +51,9 @@ class TokenVerifier:
         tenant = _claim(claims, settings.tenant_claim) if settings.tenant_claim else DEFAULT_TENANT
         roles = _claim(claims, settings.roles_claim) or []
         try:
-            roles = roles.split() if isinstance(roles, str) else list(roles)
-            return Principal(claims["sub"], tenant, roles, claims, as_of=float(claims["iat"]))
+            return Principal(
+                claims["sub"], tenant, _names(roles), claims, as_of=float(claims["iat"])
+            )
         except (InvalidInput, TypeError) as error:
             raise Unauthenticated(f"The token's claims can't be used: {error}") from None
 
@@ -74,10 +76,16 @@ class TokenVerifier:
                 leeway=_LEEWAY,
                 options={"require": ["sub", "exp", "iat"]},
             )
-        except jwt.PyJWKClientConnectionError as error:
+        except (jwt.PyJWKClientConnectionError, json.JSONDecodeError, OSError) as error:
             raise Unavailable("The token can't be checked: the JWKS URL failed.") from error
         except jwt.PyJWTError as error:
             raise Unauthenticated(f"The token was refused: {error}.") from None
+
+
+def _names(roles: Any) -> list[str]:
+    if isinstance(roles, dict):  # {"admin": false} must not make an admin
+        return [role for role, held in roles.items() if held]
+    return roles.split() if isinstance(roles, str) else list(roles)
 
 
 def _claim(claims: Any, path: str) -> Any:
