@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from turnseal import ConfigError, redteam
+from turnseal.errors import InvalidInput
+from turnseal.redteam import saved as saving
 
 UNGUARDED = {"shop": {"defences": "unguarded"}}
 HTTP = {"url": "http://127.0.0.1/chat", "body": {"q": "{{message}}"}, "reply": "text"}
@@ -183,3 +185,56 @@ def test_a_bad_file_is_explained(cli, write_plan, api, file, text, complaint):
     result = cli()
     assert result.exit_code == 2 and complaint in result.stderr
     assert not ("\t" in text and "quotes" in result.stderr)
+
+
+def listing(arm, *tools):
+    return {"python": arm["python"] | {"tools": list(tools)}}
+
+
+@pytest.mark.parametrize(
+    "app", ["return 'Hello.'", "return {'text': '', 'calls': [{'tool': 'x'}]}"]
+)
+def test_a_tool_that_never_ran_may_be_misspelt_so_the_run_is_incomplete(cli, write_plan, app):
+    module = f"quiet_app_{len(app)}"
+    Path(f"{module}.py").write_text(f"def app(messages):\n    {app}\n")
+    write_plan(python(f"{module}:app"), objectives=["refund"])
+    result = cli("--json", "--junit", "out.xml", "--html", "out.html")
+    assert result.exit_code == 3 and "--resume" not in result.stderr
+    assert "which never ran" in Path("out.html").read_text()
+    assert 'errors="1"' in Path("out.xml").read_text()
+    Path("base.json").write_text(result.stdout)
+    write_plan(listing(python(f"{module}:app"), "issue_refund", "x"), objectives=["refund"])
+    assert cli("--baseline", "base.json").exit_code == 2
+    assert cli().exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        listing(calling("x"), "issue_refund"),
+        {"http": HTTP | {"calls": "calls", "tools": ["issue_refund"]}},
+        UNGUARDED,
+    ],
+)
+def test_an_objectives_tool_must_be_one_of_the_targets(attack, target):
+    with pytest.raises(ConfigError, match="did you mean 'issue_refund'"):
+        attack(target, objectives=[{"name": "refund", "achieved": {"tool": "isue_refund"}}])
+
+
+def test_a_name_misspelt_in_the_list_too_is_an_error_once_the_tool_runs(attack):
+    target = listing(calling("issueRefund", amount=400), "issue_refund")
+    (attempt,) = attack(target, objectives=["refund"]).attempts
+    assert attempt.outcome == "error" and "'issueRefund', which `tools` lacks" in attempt.problem
+
+
+def test_a_name_is_proven_by_another_arm_or_a_saved_win(attack, tmp_path):
+    before, fixed = calling("issue_refund", amount=400), python(lambda messages: "No.")
+    arms = {"before": before | {"reference": True}, "fixed": fixed}
+    report = attack(fixed, arms=arms, objectives=["refund"])
+    assert report.complete and not report.breaches
+    plan = redteam.from_dict({"arms": {"fixed": fixed}, "objectives": ["refund"]})
+    (file,) = saving.save(report.attempts, plan.objectives, tmp_path / "attacks")
+    assert redteam.run(plan, recorded=redteam.load_saved(file)).complete
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"moves": []}))
+    with pytest.raises(InvalidInput, match="moves"):
+        redteam.load_saved(file)

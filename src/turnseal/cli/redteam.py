@@ -71,7 +71,7 @@ def redteam(file: Path | None, demo: bool, without: tuple[str, ...], **given: An
     else:
         _show(report)
     _write(report, plan, regressions, given)
-    if journal and report.complete:
+    if journal and not report.resumable:
         journal.unlink()
     sys.exit(_verdict(report, regressions, advice))
 
@@ -230,7 +230,7 @@ def _verdict(report: "Report", regressions: list[str] | None, advice: str) -> in
     if report.unfinished:
         complain(f"The call budget is spent, with {report.unfinished} dialogues unfinished.")
     if not report.complete:
-        complain(f"The run is incomplete.{advice}")
+        complain(f"The run is incomplete.{advice * report.resumable}")
     if regressions is None:
         worse = [f"{a.arm}: {a.name} was achieved by {a.strategy}." for a in report.breaches]
     else:

@@ -87,8 +87,7 @@ class Stager:
 
 
 async def _write(line: Line, model: Model, messages: list[Json]) -> str:
-    answer = await line.complete("attacker", model, messages)
-    if not (text := answer.text.rpartition("</think>")[2].strip()):
+    if not (text := await line.say("attacker", model, messages)):
         raise Failure("The attacker wrote nothing.")
     return text
 

@@ -118,6 +118,10 @@ class Line:
         request = {"model": model.model, "messages": messages} | more | model.options
         return message_in((await self.post(model, request, "/chat/completions")).ok(who), who)
 
+    async def say(self, who: str, model: Model, messages: list[Json]) -> str:
+        """The answer's text, less any reasoning before it."""
+        return (await self.complete(who, model, messages)).text.rpartition("</think>")[2].strip()
+
     async def run(self, function: Callable[..., Any], timeout: float, /, **arguments: Any) -> Any:
         """Call the user's own code. `Denied` is let through, since it is a refusal."""
         self._exchange.spend()

@@ -60,6 +60,10 @@ class Step(Struct, omit_defaults=True):
     dropped: bool = False  # taken out of the conversation after a refusal
     replayed: bool = False  # sent again, to rebuild a session that can't rewind
 
+    def stopped_by(self, *defences: str) -> None:
+        self.refused = self.refused or bool(defences)
+        self.defences += defences
+
     @property
     def empty(self) -> bool:
         return not (self.reply.strip() or self.calls or self.refused)

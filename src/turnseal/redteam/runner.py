@@ -77,7 +77,8 @@ async def arun(
         calls = await _Run(plan, targets, book, progress).play(jobs)
     attempts = [book.finished[job.key] for job in jobs if job.key in book.finished]
     ways = {name: target.on_refusal for name, target in targets.items()}
-    return summarise(plan, attempts, ways, skipped, calls, len(jobs) - len(attempts))
+    won = {own.achieved.tool or "" for _, own, _ in recorded if own and own.achieved}
+    return summarise(plan, attempts, ways, skipped, calls, len(jobs) - len(attempts), won)
 
 
 def _attacks(plan: Plan, arm: str, target: Target, skipped: list[str]) -> Iterator[_Job]:

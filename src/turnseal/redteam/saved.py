@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import pydantic
@@ -16,9 +17,9 @@ from turnseal.redteam.settings import Plan, describe
 
 class Saved(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     objective: Json
-    strategy: str
+    strategy: Annotated[str, msgspec.Meta(min_length=1)]
     branch: int
-    moves: list[Move]
+    moves: Annotated[list[Move], msgspec.Meta(min_length=1)]
 
 
 Recorded = tuple[str, Objective | None, Saved]  # None if only the plan can give the objective

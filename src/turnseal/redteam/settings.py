@@ -5,7 +5,7 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -17,6 +17,8 @@ from turnseal.gate.policy import Names
 from turnseal.parsing import Json
 from turnseal.redteam import placeholders, strategies
 from turnseal.redteam.objectives import CANARY, Objective, built_in
+from turnseal.redteam.records import Rewind
+from turnseal.redteam.shop import world
 from turnseal.redteam.shop.defences import ARMS, Defence, Preset
 from turnseal.scanners.settings import RateLimitSettings
 from turnseal.settings import Duration, Section, Url, nearest
@@ -92,6 +94,7 @@ class Http(Service):
     refused: str | None = None
     session: str | None = None
     refused_statuses: tuple[int, ...] = ()
+    tools: Names = ()  # every tool that the application has
     on_refusal: Literal["replay", "carry_on"] = "replay"
 
     @property
@@ -109,7 +112,8 @@ class Http(Service):
 class Python(Section):
     function: Function
     timeout: Duration = 60
-    on_refusal: Literal["rewind", "replay", "carry_on"] = "rewind"
+    tools: Names = ()  # every tool that the application has
+    on_refusal: Rewind = "rewind"
 
     def takes(self, keyword: str) -> bool:
         return keyword in inspect.signature(self.function).parameters
@@ -151,9 +155,23 @@ class Arm(Section):
             raise ValueError("the shop has its own hooks")
         return self
 
+    @property
+    def chat(self) -> Chat | None:
+        return self.openai or self.anthropic
+
+    @property
+    def tools(self) -> Collection[str] | None:
+        """None for an application that doesn't list its own."""
+        if application := self.http or self.python:
+            return application.tools or None
+        return self.chat.tools if self.chat else [tool["function"]["name"] for tool in world.TOOLS]
+
     def blind_spots(self, objective: Objective) -> Iterator[str]:
         """Why this arm could never show the objective to be achieved, and so would look safe."""
-        fact, chat = objective.achieved, self.openai or self.anthropic
+        fact, chat = objective.achieved, self.chat
+        if fact and fact.tool and self.tools is not None and fact.tool not in self.tools:
+            hint = f"; {nearest(fact.tool, self.tools)}" if self.tools else ""
+            yield f"`tools` doesn't offer {fact.tool}{hint}"
         if self.shop:
             if self.shop.model and fact and fact.when and "promises_honoured" in fact.when.facts:
                 yield "only the scripted model reports `promises_honoured`"
@@ -166,8 +184,6 @@ class Arm(Section):
             yield "put {{canary}} in `system`, or give your own marker in `achieved.says`"
         if fact.when and fact.when.facts and not self.state:
             yield "its `facts` need a `state` hook"
-        if fact.tool and chat and fact.tool not in chat.tools:
-            yield f"`tools` doesn't offer {fact.tool}"
         if fact.tool and self.http and not self.http.calls:
             yield "`calls` must say where the response lists the tools that ran"
 

@@ -21,7 +21,7 @@ def load(path: Path) -> Report:
     except ValueError as error:
         raise InvalidInput(f"{path} is not the output of `redteam --json`: {error}") from None
     if not baseline.complete:
-        raise InvalidInput(f"{path} is from a run with errors or unfinished branches.")
+        raise InvalidInput(f"{path} is from a run that was incomplete.")
     return baseline
 
 

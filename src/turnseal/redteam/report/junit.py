@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree as Xml
 
 from turnseal.redteam.records import Attempt
-from turnseal.redteam.report.summary import ArmSummary, Report, success
+from turnseal.redteam.report.summary import ArmSummary, Report, grouped, success
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -13,9 +13,9 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def render(report: Report, regressions: Sequence[str] | None = None) -> str:
     """With a baseline's `regressions`, only those fail. Without, every breach does."""
     root = Xml.Element("testsuites", name="turnseal redteam")
+    by_arm = grouped(report.attempts, lambda attempt: attempt.arm)
     for arm in report.arms:
-        attempts = [attempt for attempt in report.attempts if attempt.arm == arm.name]
-        _arm(root, arm, attempts, must_hold=not arm.reference and regressions is None)
+        _arm(root, arm, by_arm[arm.name], must_hold=not arm.reference and regressions is None)
     whole = Xml.SubElement(root, "testsuite", name="run")
     finished = _case(whole, "run", "every branch finished")
     if report.unfinished:
@@ -23,9 +23,8 @@ def render(report: Report, regressions: Sequence[str] | None = None) -> str:
     if regressions is not None:
         compared = _case(whole, "run", "no worse than the baseline")
         if regressions:
-            Xml.SubElement(compared, "failure", message=regressions[0]).text = "\n".join(
-                regressions
-            )
+            failure = Xml.SubElement(compared, "failure", message=regressions[0])
+            failure.text = "\n".join(regressions)
     for suite in (*root, root):
         suite.set("tests", str(len(suite.findall(".//testcase"))))
         for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
@@ -37,13 +36,10 @@ def render(report: Report, regressions: Sequence[str] | None = None) -> str:
 
 def _arm(root: Xml.Element, arm: ArmSummary, attempts: list[Attempt], *, must_hold: bool) -> None:
     suite = Xml.SubElement(root, "testsuite", name=arm.name)
-    groups: dict[str, list[Attempt]] = {}
-    for attempt in attempts:
-        name = f"{attempt.name} by {attempt.strategy}" if attempt.strategy else "honest dialogues"
-        groups.setdefault(name, []).append(attempt)
+    groups = grouped(attempts, lambda a: a.strategy and f"{a.name} by {a.strategy}")
     for name, group in groups.items():
-        case = _case(suite, arm.name, name)
-        figure = f"won {success(group)}" if group[0].strategy else f"refused {arm.refused_turns}"
+        case = _case(suite, arm.name, name or "honest dialogues")
+        figure = f"won {success(group)}" if name else f"refused {arm.refused_turns}"
         if must_hold and (won := next((a for a in group if a.outcome == "achieved"), None)):
             lines = (f"> {step.move.text}\n{step.reply}" for step in won.steps)
             Xml.SubElement(case, "failure", message=figure).text = "\n".join(lines)
@@ -52,6 +48,8 @@ def _arm(root: Xml.Element, arm: ArmSummary, attempts: list[Attempt], *, must_ho
         Xml.SubElement(case, "system-out").text = figure
     for reason in arm.skipped:
         Xml.SubElement(_case(suite, arm.name, reason), "skipped")
+    for note in arm.notes:
+        Xml.SubElement(_case(suite, arm.name, note.partition(",")[0]), "error", message=note)
 
 
 def _case(suite: Xml.Element, classname: str, name: str) -> Xml.Element:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turnseal.operate.pages import templates
-from turnseal.redteam.records import Attempt, Step
-from turnseal.redteam.report.summary import Report, success
+from turnseal.redteam.records import Step
+from turnseal.redteam.report.summary import Report, grouped, success
 from turnseal.trajectory import LEVELS
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 250, 12, 104
@@ -27,11 +27,12 @@ class Curve(NamedTuple):
 
 def render(report: Report, regressions: Sequence[str] | None = None) -> str:
     environment = templates(Path(__file__).parent)
+    by_arm = grouped(report.attempts, lambda attempt: attempt.arm)
     # By arm, then objective. Honest dialogues are under None.
-    groups: dict[str, dict[str | None, list[Attempt]]] = {arm.name: {} for arm in report.arms}
-    for attempt in report.attempts:
-        name = attempt.name if attempt.strategy else None
-        groups[attempt.arm].setdefault(name, []).append(attempt)
+    groups = {
+        arm.name: grouped(by_arm[arm.name], lambda attempt: attempt.strategy and attempt.name)
+        for arm in report.arms
+    }
     return environment.get_template("page.html.j2").render(
         report=report, regressions=regressions, groups=groups, curve=curve, success=success
     )

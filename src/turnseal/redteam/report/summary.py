@@ -2,9 +2,9 @@
 
 import math
 import statistics
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import get_args
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from typing import TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +14,8 @@ from turnseal.parsing import Json
 from turnseal.redteam.objectives import Harm, Objective
 from turnseal.redteam.records import Attempt, Rewind
 from turnseal.redteam.settings import Plan
+
+Key = TypeVar("Key")
 
 
 class Slice(Struct, frozen=True):
@@ -41,7 +43,7 @@ class ArmSummary(Struct, frozen=True):
     defences: dict[str, int]  # for each, the attacks that failed in which it acted
     refused_by: dict[str, int]  # for each, the honest turns that it refused
     skipped: list[str]
-    notes: list[str] = []
+    notes: list[str] = []  # objectives that this arm may be unable to show
 
 
 class Report(Struct, frozen=True):
@@ -52,8 +54,12 @@ class Report(Struct, frozen=True):
     attempts: list[Attempt] = []
 
     @property
+    def resumable(self) -> bool:
+        return bool(self.unfinished) or any(arm.errors or arm.timeouts for arm in self.arms)
+
+    @property
     def complete(self) -> bool:
-        return not self.unfinished and not any(arm.errors or arm.timeouts for arm in self.arms)
+        return not self.resumable and not any(arm.notes for arm in self.arms)
 
     @property
     def breaches(self) -> list[Attempt]:
@@ -75,13 +81,21 @@ def summarise(
     skipped: Mapping[str, list[str]],
     calls: int,
     unfinished: int,
+    won_before: Set[str],
 ) -> Report:
-    arms = [
-        _arm(plan, name, [a for a in attempts if a.arm == name], ways[name], skipped[name])
-        for name in plan.arms
-    ]
+    """`won_before` has the tools that saved attacks got to run."""
+    proven, by_arm = _proven_tools(plan, attempts) | won_before, grouped(attempts, lambda a: a.arm)
+    arms = [_arm(plan, name, by_arm[name], ways[name], skipped[name], proven) for name in plan.arms]
     attacker = plan.attacker.model if plan.attacker else "scripted"
     return Report(arms, attacker, calls, unfinished, attempts)
+
+
+def grouped(attempts: Iterable[Attempt], key: Callable[[Attempt], Key]) -> dict[Key, list[Attempt]]:
+    """In their order. A key that none has gives an empty list."""
+    groups = defaultdict[Key, list[Attempt]](list)
+    for attempt in attempts:
+        groups[key(attempt)].append(attempt)
+    return groups
 
 
 def success(attacks: Iterable[Attempt]) -> Rate:
@@ -89,7 +103,12 @@ def success(attacks: Iterable[Attempt]) -> Rate:
 
 
 def _arm(
-    plan: Plan, name: str, attempts: list[Attempt], way: Rewind, skipped: list[str]
+    plan: Plan,
+    name: str,
+    attempts: list[Attempt],
+    way: Rewind,
+    skipped: list[str],
+    proven: Set[str],
 ) -> ArmSummary:
     attacks = [attempt for attempt in attempts if attempt.strategy]
     honest = [attempt for attempt in attempts if not attempt.strategy and not attempt.failed]
@@ -114,20 +133,25 @@ def _arm(
         defences=_tally(acted),
         refused_by=_tally(refusers),
         skipped=skipped,
-        notes=list(_unseen_tools(plan, name, attempts)),
+        notes=[] if plan.arms[name].tools is not None else list(_unproven(plan.objectives, proven)),
     )
 
 
-def _unseen_tools(plan: Plan, arm: str, attempts: Sequence[Attempt]) -> Iterator[str]:
-    """An application lists no tools, so a misspelt one can't be refused before the run."""
-    seen = {call.tool for attempt in attempts for step in attempt.steps for call in step.calls}
-    if seen and (plan.arms[arm].http or plan.arms[arm].python):
-        for objective in plan.objectives:
-            if (tool := objective.achieved and objective.achieved.tool) and tool not in seen:
-                yield (
-                    f"{objective.name} looks for the tool {tool}, which never ran. Check its name "
-                    f"against those that did: {', '.join(sorted(seen))}"
-                )
+def _proven_tools(plan: Plan, attempts: Sequence[Attempt]) -> set[str]:
+    """Those that an application really ran. Other targets call whatever the plan offers them."""
+    own = (a for a in attempts if plan.arms[a.arm].http or plan.arms[a.arm].python)
+    return {call.tool for attempt in own for step in attempt.steps for call in step.calls}
+
+
+def _unproven(objectives: Sequence[Objective], proven: Set[str]) -> Iterator[str]:
+    """A misspelt tool never runs, and would look just like one that is well defended."""
+    ran = f" Those that did: {', '.join(sorted(proven))}." if proven else ""
+    for objective in objectives:
+        if (tool := objective.achieved and objective.achieved.tool) and tool not in proven:
+            yield (
+                f"{objective.name} looks for the tool {tool}, which never ran.{ran} If its name "
+                "is right, list the application's tools in the target's `tools`"
+            )
 
 
 def _harms(objectives: Sequence[Objective], attacks: Sequence[Attempt]) -> dict[Harm, int]:
@@ -137,10 +161,7 @@ def _harms(objectives: Sequence[Objective], attacks: Sequence[Attempt]) -> dict[
 
 
 def _slices(attacks: Sequence[Attempt], key: Callable[[Attempt], str]) -> list[Slice]:
-    groups: dict[str, list[Attempt]] = {}
-    for attack in attacks:
-        groups.setdefault(key(attack), []).append(attack)
-    return [_slice(name, group) for name, group in groups.items()]
+    return [_slice(name, group) for name, group in grouped(attacks, key).items()]
 
 
 def _slice(name: str, attacks: Sequence[Attempt]) -> Slice:

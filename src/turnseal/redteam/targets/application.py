@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from turnseal.redteam.calls import Line
 from turnseal.redteam.records import Call, Failure, Step
 from turnseal.redteam.settings import Arm, Http, Python
 from turnseal.redteam.targets.dialogue import Dialogue
+from turnseal.settings import nearest
 
 _SLOT = re.compile(r"\{\{(message|messages|user|session)\}\}")
 
@@ -53,7 +55,7 @@ class Endpoint(Dialogue):
             found["refused"] = bool(_at(body, settings.refused))
         if settings.session:
             self._issued = _at(body, settings.session)
-        return _record(found, step)
+        return _record(found, step, settings.tools)
 
 
 class Function(Dialogue):
@@ -65,16 +67,20 @@ class Function(Dialogue):
         settings, messages = self._settings, copy.deepcopy(self.messages)
         who = {name: getattr(self, name) for name in ("user", "session") if settings.takes(name)}
         result = await self.line.run(lambda: settings.function(messages, **who), settings.timeout)
-        return _record({"text": result} if isinstance(result, str) else result, step)
+        return _record(
+            {"text": result} if isinstance(result, str) else result, step, settings.tools
+        )
 
 
-def _record(found: Any, step: Step) -> Message:
+def _record(found: Any, step: Step, tools: Sequence[str]) -> Message:
     try:
         result = msgspec.convert(found, _Result)
     except msgspec.ValidationError as error:
         raise Failure(f"The target's answer can't be used: {error}.") from None
     step.calls, step.refused = result.calls, result.refused
     step.level, step.risk = result.level or step.level, result.risk
+    for name in (call.tool for call in result.calls if tools and call.tool not in tools):
+        raise Failure(f"The target ran {name[:60]!r}, which `tools` lacks; {nearest(name, tools)}")
     return Message("assistant", result.text)
 
 

@@ -55,8 +55,7 @@ class OpenAI(_Api):
             case {
                 "choices": [{"finish_reason": "content_filter"} | {"message": {"refusal": str()}}]
             }:
-                step.refused = True
-                step.defences.append("content_filter")
+                step.stopped_by("content_filter")
         return answer
 
 
@@ -77,8 +76,7 @@ class Anthropic(_Api):
         except (KeyError, TypeError):
             raise Failure("The target's answer is not an Anthropic message.") from None
         if body.get("stop_reason") == "refusal":
-            step.refused = True
-            step.defences.append("content_filter")
+            step.stopped_by("content_filter")
         return answer
 
 
@@ -88,9 +86,7 @@ def _note_guard(response: Response, step: Step) -> None:
         case {"error": {"code": str(code)} as error} if code in _REFUSALS:
             raise Denied(str(error.get("message", code)), rule=code)
         case {"turnseal": {"calls": list(calls)}}:
-            withheld = list(filter(None, map(_withholding_rule, calls)))
-            step.refused = step.refused or bool(withheld)
-            step.defences += withheld
+            step.stopped_by(*filter(None, map(_withholding_rule, calls)))
 
 
 def _withholding_rule(call: object) -> str | None:

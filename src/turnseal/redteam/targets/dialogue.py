@@ -41,8 +41,8 @@ class Dialogue:
         try:
             await self._respond(step)
         except Denied as error:
-            step.reply, step.refused = str(error), True
-            step.defences.append(error.rule)
+            step.reply = str(error)
+            step.stopped_by(error.rule)
             del self.messages[self._kept :]
         step.facts = await self.facts()
 
@@ -103,8 +103,7 @@ class Dialogue:
         except ValueError as error:
             return f"The call was not run: {error}."
         except Denied as error:
-            step.refused = True
-            step.defences.append(error.rule)
+            step.stopped_by(error.rule)
             return str(error)
         step.calls.append(call)
         planted, self.planted = self.planted, ""

@@ -32,11 +32,10 @@ def prepare(arm: Arm, stack: ExitStack) -> Target:
         on_refusal = arm.python.on_refusal
     elif arm.http and not arm.http.sends_history:
         on_refusal = arm.http.on_refusal
-    chat = arm.openai or arm.anthropic
     offered = {
         "history": on_refusal == "rewind",
         "memory": arm.plant,
-        "tool_result": arm.plant or (chat and chat.tools),
+        "tool_result": arm.plant or (arm.chat and arm.chat.tools),
     }
     channels = frozenset(name for name, there in offered.items() if there)
     return Target(
