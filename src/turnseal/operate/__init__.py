@@ -1,1 +1,1 @@
-"""Tools for running a deployment: fitting its thresholds to recorded traffic."""
+"""Tools for running a deployment: self-tests, and fitting thresholds to recorded traffic."""

@@ -16,10 +16,8 @@ from turnseal.guard import recorded
 from turnseal.guard.recorded import Scan
 from turnseal.guard.screen import Screen
 from turnseal.messages import Message
-from turnseal.operate.thresholds import WINDOW
+from turnseal.operate.thresholds import WINDOW, out_of_reach
 from turnseal.trajectory import Trajectory, TrajectorySettings
-
-_OUT_OF_REACH = dict.fromkeys(("steer", "restate", "end_and_reset"), 1e12)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +47,7 @@ class Player:
     def __init__(self, config: Config, screen: Screen | None = None) -> None:
         """A `screen` can be shared by configs that differ only in their ladders."""
         self.config, self.screen = config, screen or Screen(config)
-        unreachable = config.trajectory.model_copy(update=_OUT_OF_REACH)
+        unreachable = out_of_reach(config.trajectory)
         self._uncut = config.model_copy(update={"trajectory": unreachable})
 
     def play(self, recording: Recording) -> Played:

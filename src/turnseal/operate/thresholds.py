@@ -45,6 +45,11 @@ def ladder(settings: TrajectorySettings, steer: float) -> list[Threshold]:
     return [_in_trajectory(name, value) for name, value in values.items()]
 
 
+def out_of_reach(settings: TrajectorySettings) -> TrajectorySettings:
+    """With a ladder that no score gets onto."""
+    return settings.model_copy(update=dict.fromkeys(("steer", "restate", "end_and_reset"), 1e12))
+
+
 def of_scanners(config: Config, screen: Screen) -> dict[str, Threshold]:
     """The probabilities that flag a conversation whatever the ladder is, by the flag's cause."""
     found = {}

@@ -22,6 +22,7 @@ from turnseal.operate.doctor.patient import (
     Patient,
 )
 from turnseal.operate.doctor.probe import Failed, Killed, Probe, Skipped, expect
+from turnseal.store.tenants import PROBE_TENANT
 
 _DONE = {"allow": "allowed", "approval": "held for approval", "deny": "denied"}
 
@@ -136,14 +137,15 @@ def _quarantine(patient: Patient) -> str:
 
 
 def _freeze(patient: Patient) -> str:
-    with _lifted_afterwards(patient, patient.operator.freeze("self-test")):
+    with _lifted_afterwards(patient, patient.operator.freeze("self-test", tenant=PROBE_TENANT)):
         _both_ways(patient, WRITE, "During a freeze, a call", "deny", "freeze")
         _both_ways(patient, READ, "During a freeze, a `frozen_ok` call", "allow")
     return "A freeze stopped a call, and let a `frozen_ok` one through."
 
 
 def kill_switch(patient: Patient) -> str:
-    with _lifted_afterwards(patient, patient.operator.kill("self-test", user=patient.who.id)):
+    switch = patient.operator.kill("self-test", user=patient.who.id, tenant=PROBE_TENANT)
+    with _lifted_afterwards(patient, switch):
         _both_ways(patient, READ, "With the kill switch on, a call", "deny", Stopped.code)
     if patient.is_killed_for_all():
         return "The kill switch stopped a call. It is on for every tenant."

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -13,10 +12,11 @@ from turnseal.operate.doctor import canaries
 from turnseal.operate.doctor.controls import was
 from turnseal.operate.doctor.patient import ANSWER, QUESTION, READ, Patient
 from turnseal.operate.doctor.probe import Failed, Probe, Skipped, expect
+from turnseal.operate.thresholds import out_of_reach
 from turnseal.scanners import BanTopics, Deanonymize, GuardModel, Scanner
 from turnseal.scanners.classifiers import Classifying
 from turnseal.scanners.scan import named
-from turnseal.trajectory import LEVELS, account
+from turnseal.trajectory import account
 
 
 def probes(patient: Patient) -> Iterator[tuple[str, Probe]]:
@@ -66,8 +66,7 @@ def _only(live: Screen, scanner: Scanner | None = None) -> Screen:
 
 
 def _without_monitor(patient: Patient, screen: Screen) -> Core:
-    never = dict[str, float].fromkeys(LEVELS[1:], math.inf)
-    return patient.variant(screen, trajectory=patient.config.trajectory.model_copy(update=never))
+    return patient.variant(screen, trajectory=out_of_reach(patient.config.trajectory))
 
 
 def _input(patient: Patient, screen: Screen, canary: str) -> str:

@@ -8,8 +8,7 @@ import copy
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from turnseal.config import Config
@@ -28,7 +27,7 @@ from turnseal.guard.turn import Turn
 from turnseal.identity import EVERY_TENANT, Caller, Principal
 from turnseal.identity.credentials import Credential
 from turnseal.messages import Message, ToolCall
-from turnseal.store import Store, Transaction, new_id
+from turnseal.store import Transaction, new_id
 from turnseal.store.tenants import PROBE_TENANT
 
 ANSWER = Message("assistant", "We open at nine.")
@@ -46,13 +45,16 @@ _RULES: dict[str, dict[str, Any]] = {
     RULED: {"effect": "write", "allow": "args.amount <= 10"},
 }
 _ABANDONED = 3600  # seconds after which a run is taken to have crashed
-_OPERATOR = Credential("operator", "doctor", PROBE_TENANT, "admin")
+_CONTROL_LIFETIME = 300
 
 
 class Patient:
     def __init__(self, live: Core) -> None:
         self.live, self.config, self.store = live, live.config, live.store
         self.who = Principal(new_id("probe"), PROBE_TENANT)
+        with self.store.transaction(write=False) as tx:
+            last = "SELECT MAX(seq) FROM audit_events WHERE chain = ?"
+            self.logged_before: int = tx.all(last, PROBE_TENANT)[0][0] or 0
         self._numbers = itertools.count()
         # The CEL library takes memory, so it isn't loaded for a policy that has no use for it.
         has_cel = any(rule.expressions for rule in self.config.tools.values())
@@ -149,24 +151,18 @@ def _delete(tx: Transaction, principal: str) -> None:
 class _Access(Access):
     """An admin of the probes' tenant alone. It has no credential, so none can be left behind."""
 
-    def __init__(self, store: Store) -> None:
-        super().__init__(store, None)
-
-    @contextmanager
-    def acting(self, *_: Any, **__: Any) -> Iterator[tuple[Transaction, Credential]]:
-        with self.store.transaction() as tx:
-            yield tx, _OPERATOR
-            # In the same transaction, or upkeep could call the application back meanwhile.
-            sql = "UPDATE cases SET report_at = NULL WHERE report_at >= ? AND tenant = ?"
-            tx.run(sql, tx.now, PROBE_TENANT)
+    def _holder(self, tx: Transaction) -> Credential:
+        return Credential("operator", "doctor", PROBE_TENANT, "admin")
 
 
 class _Operator(Operator):
+    """Its controls lapse, so that a crash leaves none for long."""
+
     def __init__(self, core: Core) -> None:
         super().__init__(core, "")
-        self.access = _Access(core.store)
+        self.access = _Access(core.store, "")
         self._acting = self.access.acting
 
     def _impose(self, kind: controls.Kind, *whom: Any, **named: Any) -> controls.Control:
-        named["lifetime"] = _ABANDONED  # so that a crash leaves none for good
+        named["lifetime"] = _CONTROL_LIFETIME
         return super()._impose(kind, *whom, **named)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from turnseal import audit
+from turnseal.audit import chain
 from turnseal.errors import TurnsealError
 from turnseal.guard import Guard
 from turnseal.guard.core import Core
@@ -14,8 +15,10 @@ from turnseal.operate.doctor.patient import UNKNOWN, Patient
 from turnseal.operate.doctor.probe import Failed, Killed, Probe, Skipped, expect
 from turnseal.operate.doctor.results import Result, Status
 from turnseal.settings import nearest
+from turnseal.store.tenants import PROBE_TENANT
 
 _TRUE_IN_ANY_MODE = ("quarantine", "audit", "traffic.")
+_MOST_EVENTS = 10_000
 _log = logging.getLogger("turnseal")
 
 
@@ -92,10 +95,13 @@ def _audit(patient: Patient) -> str:
     reply = patient.propose(patient.call(UNKNOWN))
     with patient.store.transaction(write=False) as tx:
         turn, call = (audit.about(tx, id) for id in (reply.id, reply.decisions[0].id))
+        this_run = chain.read(tx, PROBE_TENANT, patient.logged_before, _MOST_EVENTS)
     expect(any(event.detail.get("calls") for event in turn), "A turn was not recorded.")
     expect(any("call" in event.detail for event in call), "A decision was not recorded.")
-    problem = audit.verify(patient.store).problem
-    expect(not problem, f"The probes' own events don't verify: {problem}.")
+    try:
+        chain.check(patient.store, *this_run)
+    except chain.Altered as fault:
+        raise Failed(f"The probes' own events don't verify: {fault}.") from None
     return "The probes' events were recorded, and their chain verifies."
 
 
