@@ -67,10 +67,12 @@ def arrange(
     with_call: Callable[[Json, ToolCall], Json],
 ) -> list[Json]:
     """`blocks` with the message's text and calls in their places. Others stay as they are."""
-    calls, left, placed = {call.id: call for call in message.calls}, message.text, []
+    calls, left, placed = list(message.calls), message.text, []
     for block in blocks:
         if is_call(block):
-            if call := calls.pop(block.get(_CALL_IDS[kind(block)], ""), None):
+            id = block.get(_CALL_IDS[kind(block)], "")
+            if call := next((call for call in calls if call.id == id), None):
+                calls.remove(call)
                 placed.append(with_call(block, call))
         elif not is_text(block):
             placed.append(block)
@@ -88,7 +90,7 @@ def arrange(
             placed[end - 1] = _extended(placed[end - 1], left)
         else:
             placed.insert(end, new_text(left))
-    return placed + [with_call({}, call) for call in calls.values()]
+    return placed + [with_call({}, call) for call in calls]
 
 
 def sifted(blocks: tuple[Json, ...], keep: Keep) -> tuple[Json, ...]:
