@@ -18,7 +18,7 @@ _LATEST = 2**62
 
 
 class Said(Struct, frozen=True):
-    origin: str  # user, model, system, document, or a tool's name
+    origin: str  # user, reply, system, document, or a tool's name
     text: str
     withheld: bool = False
     removed: tuple[str, ...] = ()  # passages that the model wasn't shown
@@ -86,7 +86,7 @@ def _step(tx: Transaction, owner: Owner, event: audit.Event) -> Step:
             origin = tools.get(message.call_id, message.role)
             step.said.append(_said(origin, message, marks.scanned[digest] or Edit()))
         if body.reply and body.reply.text:
-            step.said.append(Said("model", body.reply.text))
+            step.said.append(Said("reply", body.reply.text))
         step.branched_from = turn.parent if turn.parent != number - 1 else None
     return step
 

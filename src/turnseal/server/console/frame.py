@@ -58,7 +58,11 @@ class Visit:
     def page(self, name: str, status: int = 200, /, **values: Any) -> Response:
         core = self.guard.core
         values |= {"me": self.me, "proof": self.proof, "now": core.store.clock(), "root": ROOT}
-        values |= {"fields": self.fields, "observing": not core.enforced, "standing": self._standing}
+        values |= {
+            "fields": self.fields,
+            "observing": not core.enforced,
+            "standing": self._standing,
+        }
         return HTMLResponse(display.render(name, values), status)
 
     def _standing(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ const title = document.title;
 
 async function get(path) {
   const response = await fetch(root + path, { redirect: "error", signal: AbortSignal.timeout(15000) });
-  if (!response.ok) throw new Error(response.statusText);
+  if (!response.ok && response.status != 404) throw new Error(response.statusText);
   return response;
 }
 
@@ -18,14 +18,14 @@ async function card(id) {
 async function refresh(ids) {
   for (const shown of inbox.querySelectorAll(".request:not(.settled)")) {
     if (ids.includes(shown.id)) continue;
-    const now = await card(shown.id).catch(() => null);
+    const now = await card(shown.id);
     if (now && !now.classList.contains("settled")) continue;
     const state = shown.querySelector(".state");
     state.replaceChildren(...(now ? now.querySelector(".state").childNodes : ["gone"]));
     shown.classList.add("settled");
     for (const button of shown.querySelectorAll("button")) button.disabled = true;
   }
-  for (const id of ids) if (!document.getElementById(id)) inbox.append(await card(id));
+  for (const id of ids) if (!document.getElementById(id)) inbox.append((await card(id)) ?? "");
 }
 
 async function pulse() {
@@ -54,6 +54,13 @@ function countDown() {
     const clock = new Date(Math.max(seconds, 0) * 1000).toISOString().slice(11, 19);
     if (seconds < 86400) time.textContent = seconds > 0 ? `${clock.replace(/^00:/, "")} left` : "expired";
   }
+}
+
+// After a verdict the next card takes its place, where a double tap would land.
+if (inbox && document.querySelector("[role=status]")) {
+  const buttons = inbox.querySelectorAll(".approve");
+  for (const button of buttons) button.disabled = true;
+  setTimeout(() => buttons.forEach((button) => (button.disabled = !!button.closest(".settled"))), 700);
 }
 
 pulse();
