@@ -67,7 +67,7 @@ def database(postgres):
 
 
 class Relay:
-    """Between a guard and the tests' own server. While it is shut, it takes bytes and keeps them."""
+    """Between a guard and the tests' own server. While it is shut, it passes nothing on."""
 
     def __init__(self, folder, postgres):
         self.open, self._target = threading.Event(), f"{postgres.folder}/.s.PGSQL.5432"
