@@ -75,7 +75,9 @@ def _documented():
 
 
 @pytest.mark.parametrize("text", list(_documented()))
-def test_every_documented_config_passes_unless_it_only_observes(text):
+def test_every_documented_config_passes_unless_it_only_observes(text, monkeypatch):
+    for name in re.findall(r"\$\{(\w+)\}", text):
+        monkeypatch.setenv(name, f"whsec_{'a' * 44}")
     Path("turnseal.yml").write_text(text, "utf-8")
     result = cli("doctor", "--json", "--store", "sqlite://")
     failed = [r["name"] for r in json.loads(result.stdout)["results"] if r["status"] == "failed"]

@@ -1,13 +1,18 @@
 """The schedule, alerts, and what the doctor reads from real traffic."""
 
 import asyncio
+import json
 import random
 import threading
 from collections import Counter
 
 import pytest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
 
 from tests.chat import Model
+from tests.servers import running
 from turnseal import ApprovalRequired, Principal, audit
 from turnseal.gate import controls
 from turnseal.guard.operator import Operator
@@ -46,6 +51,23 @@ def test_a_failure_is_announced_once_and_so_is_its_end(guard, admin_key, monkeyp
     doctor.run(guard)
     doctor.run(guard)
     assert alerts(guard)[1:] == ["Recovered, and passing again: approval.skipped."]
+
+
+def test_only_the_alert_reaches_a_webhook(make_guard, monkeypatch):
+    received = []
+
+    async def hook(request):
+        received.append(await request.body())
+        return Response()
+
+    monkeypatch.setattr(Operator, "skip", Operator.approve)
+    with running(Starlette(routes=[Route("/", hook, methods=["POST"])])) as url:
+        webhook = {"url": url, "secrets": [f"whsec_{'a' * 44}"]}
+        guard = make_guard(json.dumps({"alerts": {"webhooks": {"app": webhook}}}))
+        doctor.run(guard)
+        guard.close()  # which sends what is due
+    (body,) = received
+    assert b"approval.skipped failed" in body
 
 
 @pytest.mark.every_store
