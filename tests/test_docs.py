@@ -14,12 +14,13 @@ from pathlib import Path
 
 import pytest
 
+import turnseal
 from tests.servers import command, free_port
 from turnseal import Guard
 from turnseal.config import from_file
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 
 
@@ -70,3 +71,15 @@ def test_links(page):
         )
         slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
         assert not anchor or anchor in slugs, f"{path}#{anchor}"
+
+
+def test_the_threat_model_names_real_tests():
+    named = re.findall(r"`(\S+\.py)::(\w+)`", (ROOT / "docs/threat-model.md").read_text("utf-8"))
+    assert named
+    for file, test in named:
+        assert f"def {test}(" in (ROOT / "tests" / file).read_text("utf-8"), test
+
+
+def test_the_api_page_names_every_export():
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    assert [name for name in turnseal.__all__ if not re.search(rf"`{name}\b", page)] == []

@@ -12,6 +12,7 @@ from turnseal.identity import DEFAULT_TENANT, EVERY_TENANT, credentials, session
 from turnseal.identity.credentials import Credential, Kind, Rights
 from turnseal.identity.principal import check_name
 from turnseal.store import Owner, Store, Transaction
+from turnseal.store.tenants import PROBE_TENANT
 
 _RIGHTS: tuple[Rights, ...] = get_args(Rights)
 _OWN_CODE = Credential("operator", "application", EVERY_TENANT, "approver")
@@ -51,7 +52,7 @@ def may(me: Credential, needed: Rights) -> bool:
 
 
 def reaches(me: Credential, tenant: str) -> bool:
-    return me.tenant == EVERY_TENANT or tenant in me.tenants
+    return (me.tenant == EVERY_TENANT and tenant != PROBE_TENANT) or tenant in me.tenants
 
 
 def require(me: Credential, tenant: str) -> None:
