@@ -12,10 +12,18 @@ from turnseal.alerts.settings import EVENTS
 from turnseal.gate import approvals
 from turnseal.store import Transaction, new_id
 
-# A conversation can cause what is in any lane but the first. Each lane has its own queue and
+# An attacker may be able to cause what is in any lane but the first. Each lane has its own queue and
 # pace, so a flood in one holds up nothing in another.
 Lane = Literal[
-    "urgent", "wide kill", "kill", "approval", "case", "quarantine", "conversation", "alert"
+    "urgent",
+    "wide kill",
+    "kill",
+    "approval",
+    "case",
+    "quarantine",
+    "conversation",
+    "alert",
+    "system",
 ]
 LANES: tuple[Lane, ...] = get_args(Lane)
 CONTROLS = ("freeze", "kill", "grant")
@@ -50,6 +58,8 @@ def lane_of(event: audit.Event, name: str) -> Lane:
         return "kill" if event.principal else "wide kill"
     if event.kind in CONTROLS or event.detail.get("source") == "doctor":
         return "urgent"
+    if event.kind == "alert" and not event.principal:
+        return "system"
     return next(lane for lane in LANES if name.startswith(lane))
 
 
