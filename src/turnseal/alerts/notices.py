@@ -12,8 +12,8 @@ from turnseal.alerts.settings import EVENTS
 from turnseal.gate import approvals
 from turnseal.store import Transaction, new_id
 
-# An attacker may be able to cause what is in any lane but the first. Each lane has its own queue and
-# pace, so a flood in one holds up nothing in another.
+# An attacker may be able to cause what is in any lane but the first. Each lane has its own
+# queue and pace, so a flood in one holds up nothing in another.
 Lane = Literal[
     "urgent",
     "wide kill",
