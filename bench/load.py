@@ -38,7 +38,8 @@ def mock(port):
         return f"data: {json.dumps({'id': 'c', 'choices': choices})}\n\n".encode()
 
     async def chat(request):
-        body = await request.json()
+        data = await request.read()
+        body = json.loads(data) if len(data) < 2**16 else {}  # or the mock would stall the streams
         if not body.get("stream"):
             message = {"role": "assistant", "content": f"{text()} {next(numbers)}"}
             if body.get("call"):

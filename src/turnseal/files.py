@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from turnseal import limits
 from turnseal.errors import InvalidInput, TooLarge
-from turnseal.parsing import load_json
+from turnseal.parsing import check_values, load_json
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def values(text: IO[str], *, by_line: bool = False) -> Iterator[tuple[str, Any]]
     rest = text.read(limits.DOCUMENT_CHARS + 1)
     if len(rest) > limits.DOCUMENT_CHARS:
         raise TooLarge(f"it is over {limits.DOCUMENT_CHARS:,} characters. Use JSON Lines.")
-    document = load_json("".join(line for _, line in head) + rest)
+    document = _load("".join(line for _, line in head) + rest)
     for number, value in enumerate(document if isinstance(document, list) else [document], 1):
         yield f"item {number}", value
 
@@ -57,8 +57,14 @@ def _lines(text: IO[str]) -> Iterator[tuple[int, str]]:
             yield number, line.lstrip("\ufeff")  # files that were joined have a mark each
 
 
+def _load(text: str) -> Any:
+    if len(text) >= limits.DOCUMENT_VALUES:
+        check_values(text.encode(), limits.DOCUMENT_VALUES)
+    return load_json(text)
+
+
 def _parse(line: str) -> Any:
     try:
-        return load_json(line)
+        return _load(line)
     except InvalidInput as error:
         return error

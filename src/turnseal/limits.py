@@ -7,6 +7,7 @@ VALUES = 1_000_000  # in a request's JSON, where each costs up to 30 times its t
 TEXT_CHARS = 4 * 2**20  # all the text of one request
 ARGUMENT_CHARS = 2**20
 DOCUMENT_CHARS = 128 * 2**20  # a line of a file, or a file that is one JSON document
+DOCUMENT_VALUES = 10_000_000
 CONFIG_BYTES = 2**20
 CONFIG_ALIASES = 1_000
 CONFIG_NODES = 200_000  # after aliases are followed

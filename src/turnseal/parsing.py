@@ -14,6 +14,7 @@ from turnseal.errors import InvalidInput, TooLarge
 Json = dict[str, Any]
 T = TypeVar("T")
 
+_BLOCK = 2**16
 _TOO_DEEP = f"it is nested more than {limits.DEPTH} levels deep"
 
 
@@ -30,14 +31,18 @@ def load_json(data: bytes | str) -> Any:
     return value
 
 
-def check_values(data: bytes) -> None:
-    """Count JSON's values without making them, which would stall every thread for seconds."""
-    if len(data) <= limits.VALUES or _openings(data) < limits.VALUES:
+def check_values(data: bytes, most: int) -> None:
+    """Count JSON's values without making them, which could take gigabytes and stall every thread."""
+    if len(data) < most or _openings(data) < most:
         return
     plain = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    most = 4 * limits.VALUES  # quotes: a value and its key have two each
-    if plain.count(b'"') > most or _openings(b"".join(plain.split(b'"')[::2])) >= limits.VALUES:
-        raise TooLarge(f"The JSON holds more than {limits.VALUES:,} values.")
+    count, quoted = 1, 0
+    for start in range(0, len(plain), _BLOCK):
+        pieces = plain[start : start + _BLOCK].split(b'"')
+        count += _openings(b"".join(pieces[quoted::2]))
+        quoted = (quoted + len(pieces) - 1) % 2
+    if count > most:
+        raise TooLarge(f"The JSON holds more than {most:,} values.")
 
 
 def _openings(data: bytes) -> int:

@@ -4,6 +4,7 @@ TURNSEAL_FUZZ=100 tries a hundred times as many, and new ones on each run.
 """
 
 import copy
+import itertools
 import os
 
 from hypothesis import settings
@@ -75,4 +76,4 @@ def made_of(*pieces, most=14):
 
 def cut(data, places):
     edges = sorted({0, len(data), *(place % (len(data) + 1) for place in places)})
-    return [data[a:b] for a, b in zip(edges, edges[1:], strict=False)]
+    return [data[a:b] for a, b in itertools.pairwise(edges)]

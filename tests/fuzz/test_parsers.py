@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tests.chat import Model, assistant, call, result, user
 from tests.fuzz.inputs import fuzz, json_values, made_of, mutated, spliced
-from turnseal import Principal, config, limits, parsing
+from turnseal import Principal, config, parsing
 from turnseal.cli import rows
 from turnseal.errors import ConfigError, ForgedHistory, InvalidInput, TooLarge
 from turnseal.gate import amounts, arguments, results, schemas, values
@@ -110,12 +110,11 @@ def test_values_are_counted_outside_strings_only(monkeypatch, value):
         return 1 + (sum(map(count, inner)) or 1 if isinstance(inner, list) else 0)
 
     data = json.dumps(value).encode()
-    with monkeypatch.context() as patch:
-        patch.setattr(limits, "VALUES", count(value))
-        parsing.check_values(data)
-        patch.setattr(limits, "VALUES", count(value) - 1)
+    monkeypatch.setattr(parsing, "_BLOCK", 3)
+    parsing.check_values(data, count(value))
+    if count(value) > 1:
         with pytest.raises(TooLarge):
-            parsing.check_values(data)
+            parsing.check_values(data, count(value) - 1)
 
 
 def test_the_sample_config_is_valid():

@@ -11,13 +11,13 @@ from starlette.responses import JSONResponse, Response
 from tests import providers
 from tests.chat import assistant, calls, result, system, user
 from tests.fuzz.inputs import cut, fuzz, made_of, mutated
-from tests.providers import provider  # noqa: F401
 from turnseal.errors import InvalidInput
 from turnseal.server.protocols.anthropic import AnthropicMessages
 from turnseal.server.protocols.chat import ChatCompletions
 from turnseal.server.protocols.responses import Responses
 from turnseal.server.sse import Splitter
 
+provider = providers.provider
 CHAT, ANTHROPIC, RESPONSES = ChatCompletions(), AnthropicMessages(), Responses()
 SCHEMA = {"type": "object", "properties": {"amount": {"type": "number"}}, "required": ["amount"]}
 ANSWER = calls(("refund", {"amount": 5}), ("wipe", {}), text="On it.") | {"reasoning": "Hm."}
@@ -90,7 +90,7 @@ STREAMS = {
 
 
 @pytest.fixture(params=CONFIGS)
-def post(request, serve, provider):  # noqa: F811
+def post(request, serve, provider):
     url, _ = serve(json.dumps(CONFIGS[request.param]))
 
     def post(protocol, body, upstream):

@@ -1,13 +1,26 @@
-"""Models that take their time, and a way to wait for what follows."""
+"""A real server process, models that take their time, and a way to wait for what follows."""
 
 import asyncio
+import contextlib
+import json
+import os
 import threading
 import time
 
 from starlette.responses import JSONResponse, StreamingResponse
 
 from tests.chat import assistant
-from tests.servers import chunk
+from tests.servers import chunk, command, free_port
+
+
+@contextlib.contextmanager
+def started(folder, upstream, server, *words, **config):
+    file, port = folder / "turnseal.yml", free_port()
+    file.write_text(json.dumps({"detectors": False, "server": server} | config))
+    words = ["serve", "--config", str(file), "--upstream", upstream.url, *words]
+    with command(words, port, os.environ | {"TURNSEAL_API_KEY": "test-key"}) as process:
+        process.url, process.address = f"http://127.0.0.1:{port}", ("127.0.0.1", port)
+        yield process
 
 
 def until(condition):

@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -17,26 +16,17 @@ import openai
 import pytest
 from starlette.responses import Response
 
+from tests import providers
 from tests.chat import assistant, user
-from tests.providers import provider  # noqa: F401
 from tests.server import sdks
-from tests.server.faults import Endless, Paused, until
+from tests.server.faults import Endless, Paused, started, until
 from tests.server.test_gateway import ask, connect
-from tests.servers import Provider, chunk, command, free_port, providing
+from tests.servers import Provider, chunk, providing
 from turnseal import limits
 
+provider = providers.provider
 HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nx-api-key: test-key\r\n"
 READY = b"GET /readyz HTTP/1.1\r\n"
-
-
-@contextlib.contextmanager
-def started(folder, upstream, server, *words, **config):
-    file, port = folder / "turnseal.yml", free_port()
-    file.write_text(json.dumps({"detectors": False, "server": server} | config))
-    words = ["serve", "--config", str(file), "--upstream", upstream.url, *words]
-    with command(words, port, os.environ | {"TURNSEAL_API_KEY": "test-key"}) as process:
-        process.url, process.address = f"http://127.0.0.1:{port}", ("127.0.0.1", port)
-        yield process
 
 
 @pytest.fixture(scope="module")

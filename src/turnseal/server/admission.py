@@ -6,10 +6,10 @@ never count, and have threads left over, so the kill switch is in reach under an
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -96,6 +96,10 @@ class Ticket:
         ticket: Ticket = request.scope[_TICKET]
         return ticket
 
+    @staticmethod
+    def is_counted(scope: Mapping[str, Any]) -> bool:
+        return _TICKET in scope and scope[_TICKET]._counted
+
     @property
     def large(self) -> bool:
         return self._buffered > 0
@@ -132,8 +136,9 @@ class Ticket:
         lane = self.admission.large if self.large else self.admission.small
         return await self.run(lane, functools.partial(self._unless_stopped, step), quick=quick)
 
-    async def record(self, step: Callable[[], T]) -> T:
-        return await self.run(self.admission.recording, step, quick=True)
+    async def record(self, step: Callable[[], T], size: int = 0) -> T:
+        """Run a step that follows the model's answer, which is `size` long."""
+        return await self.run(self.admission.recording, step, quick=size <= limits.SMALL_BYTES)
 
     async def run(self, lane: Lane, step: Callable[[], T], *, quick: bool = False) -> T:
         small = quick and not self.large

@@ -8,7 +8,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from turnseal import limits
-from turnseal.server.admission import Admission
+from turnseal.server.admission import Admission, Ticket
 
 _LOOKS = 4  # at each connection, in `server.client_timeout`
 _OTHER_FILES = 128  # the store, models, second servers and operators
@@ -42,7 +42,7 @@ class Door:
         """When full, an idle connection makes way, so that hoarding them shuts nobody out."""
         self.connections[connection] = None
         if len(self.connections) > self._most:
-            leaving = next(other for other in self.connections if other.idle)
+            leaving = next(other for other in self.connections if other.dispensable)
             del self.connections[leaving]
             leaving.transport.abort()
 
@@ -53,6 +53,11 @@ class Connection(HttpToolsProtocol):
     @property
     def idle(self) -> bool:
         return self.cycle is None or self.cycle.response_complete
+
+    @property
+    def dispensable(self) -> bool:
+        """Idle, or a stranger who is still sending, as anyone may to the console's sign-in."""
+        return self.idle or (self.cycle.more_body and not Ticket.is_counted(self.cycle.scope))
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)

@@ -11,12 +11,13 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
+from turnseal import limits
 from turnseal.errors import Denied, ForgedHistory, InvalidInput, TurnsealError, UpstreamError
 from turnseal.gate import scope
 from turnseal.guard import Guard, Reply, intake
 from turnseal.guard.turn import Turn
 from turnseal.identity import Caller
-from turnseal.messages import Message
+from turnseal.messages import Message, fields
 from turnseal.parsing import Json, load_json
 from turnseal.server import replies, wire
 from turnseal.server.admission import ClientGone, Ticket
@@ -64,14 +65,16 @@ class Gateway:
                     parts = ticket, self._upstream, protocol, body
                     return Stream(*parts, sent, turn, caller, self._streaming)
                 content = await self._upstream.read(sent)
-            response, answer = _answer(protocol, content)
+            read = functools.partial(_answer, protocol, content)
+            large = len(content) > limits.SMALL_BYTES
+            response, answer = await ticket.record(read, len(content)) if large else read()
             # An SDK that timed out asks again, and must not pay for a call that it never got.
             if answer.calls and await http.is_disconnected():
                 raise ClientGone
         except TurnsealError as error:
             await ticket.record(functools.partial(turn.abort, str(error)))
             raise
-        reply = await ticket.record(functools.partial(turn.finish, answer))
+        reply = await ticket.record(functools.partial(turn.finish, answer), len(content))
         return _whole(exchange, response, reply)
 
     async def count_tokens(self, protocol: Protocol, http: Request) -> Response:
@@ -155,7 +158,7 @@ def _answer(protocol: Protocol, content: bytes) -> tuple[Json, Message]:
         response = load_json(content)
         if not isinstance(response, dict):
             raise InvalidInput("it is not an object")
-        return response, protocol.answer(response)
+        return response, fields.within_limits([protocol.answer(response)])[0]
     except InvalidInput as error:
         raise UpstreamError(f"The upstream's reply can't be used: {error}") from None
 

@@ -1,6 +1,7 @@
 """Start the server, in one process or several."""
 
 import contextlib
+import gc
 import math
 import os
 import socket
@@ -95,4 +96,6 @@ def worker() -> Starlette:
 
 def _app(guard: Guard) -> Starlette:
     sys.setswitchinterval(_SWITCH)
-    return create_app(guard, os.environ.get("TURNSEAL_UPSTREAM_KEY"), own=True)
+    app = create_app(guard, os.environ.get("TURNSEAL_UPSTREAM_KEY"), own=True)
+    gc.freeze()  # or each full collection would stop all streams to walk every imported module
+    return app

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 from turnseal.errors import InvalidInput, TurnsealError, UpstreamError
 from turnseal.guard.turn import Turn
 from turnseal.identity import Caller
-from turnseal.messages import Message
+from turnseal.messages import Message, fields
 from turnseal.parsing import Json, load_json
 from turnseal.server import replies
 from turnseal.server.admission import ClientGone, Ticket
@@ -50,8 +50,8 @@ class Stream(Response):
         )
         self._over = False
         self._taking = threading.Lock()  # a thread goes on after its waiter is stopped
-        fields = replies.headers(turn.id, turn.conversation, turn.level) | replies.STREAM_HEADERS
-        self.init_headers(fields)
+        headers = replies.headers(turn.id, turn.conversation, turn.level) | replies.STREAM_HEADERS
+        self.init_headers(headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         principal = self._caller.principal.tenant, self._caller.principal.name
@@ -77,7 +77,8 @@ class Stream(Response):
             await ticket.record(functools.partial(self._interrupt, error))
             return self._failure(error)
         try:
-            reply = await ticket.record(functools.partial(self._turn.finish, answer))
+            size = len(answer.text) + sum(len(call.arguments) for call in answer.calls)
+            reply = await ticket.record(functools.partial(self._turn.finish, answer), size)
         except TurnsealError as error:
             return self._failure(error)
         self._events.ending(reply, replies.extension(reply, self._caller))
@@ -121,7 +122,7 @@ class Stream(Response):
 
     def _message(self, *, calls: bool) -> Message:
         try:
-            return self._events.message(calls=calls)
+            return fields.within_limits([self._events.message(calls=calls)])[0]
         except _MALFORMED as error:
             raise UpstreamError(f"The upstream's reply can't be used: {error}.") from None
 

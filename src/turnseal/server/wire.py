@@ -116,7 +116,7 @@ async def load(request: Request, data: bytes) -> Json:
 
 
 def parse(data: bytes) -> Json:
-    check_values(data)
+    check_values(data, limits.VALUES)
     body = load_json(data.removeprefix(b"\xef\xbb\xbf"))
     if not isinstance(body, dict):
         raise InvalidInput("The request body must be a JSON object.")
