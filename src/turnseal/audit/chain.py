@@ -15,6 +15,7 @@ import msgspec
 from turnseal.audit.events import GAP, Event
 from turnseal.audit.redaction import redact_detail
 from turnseal.store import Owner, Store, Transaction
+from turnseal.store.keys import Key
 from turnseal.store.tenants import PROBE_TENANT
 
 
@@ -39,29 +40,36 @@ class Altered(Exception):
 
 
 _COLUMNS = ", ".join(Link._fields)
-_INSERT = f"INSERT INTO audit_events ({_COLUMNS}) VALUES ({', '.join('?' * len(Link._fields))})"
+INSERT = f"INSERT INTO audit_events ({_COLUMNS}) VALUES ({', '.join('?' * len(Link._fields))})"
 _TYPES = tuple(get_type_hints(Link).values())
 _START = Link("", 0, "", "", 0.0, "", "", "", "", b"", b"")
 
 
 def record(tx: Transaction, owner: Owner, kind: str, subject: str, **detail: Any) -> None:
     """Append an event, redacted. A detail named `conversation` files it under that one."""
-    chain, redacted = owner.tenant, redact_detail(msgspec.to_builtins(detail))
-    tx.lock_tenant(chain)
-    seq, previous = tx.one(
-        "SELECT seq, mac FROM audit_events WHERE chain = ? ORDER BY seq DESC LIMIT 1", chain
-    ) or (0, b"")
-    key = tx.store.keys.current("audit")
+    redacted = redact_detail(msgspec.to_builtins(detail))
+    tx.lock_tenant(owner.tenant)
+    seq, previous = head(tx, owner.tenant)
     event = Event(
         *(kind, float(tx.now), owner.tenant, subject, redacted),
         *(seq + 1, owner.principal, detail.get("conversation", "")),
     )
-    place = (chain, event.seq, owner.tenant, owner.principal, event.at, kind, subject)
-    fields = (*place, event.conversation, key.id)
-    blob = owner.encrypt(event.detail)
-    tx.run(_INSERT, *fields, blob, _mac(key.secret, previous, fields, blob))
-    for watch in tx.store.watchers if chain != PROBE_TENANT else ():
+    tx.run(INSERT, *link_of(event, owner, tx.store.keys.current("audit"), previous))
+    for watch in tx.store.watchers if owner.tenant != PROBE_TENANT else ():
         watch(tx, event)
+
+
+def head(tx: Transaction, chain: str) -> tuple[int, bytes]:
+    sql = "SELECT seq, mac FROM audit_events WHERE chain = ? ORDER BY seq DESC LIMIT 1"
+    seq, mac = tx.one(sql, chain) or (0, b"")
+    return seq, mac
+
+
+def link_of(event: Event, owner: Owner, key: Key, previous: bytes) -> Link:
+    place = event.tenant, event.seq, event.tenant, event.principal, event.at
+    fields = *place, event.kind, event.subject, event.conversation, key.id
+    blob = owner.encrypt(event.detail)
+    return Link(*fields, blob, _mac(key.secret, previous, fields, blob))
 
 
 def chains(store: Store) -> Iterator[str]:
@@ -122,7 +130,7 @@ def bridge(tx: Transaction, runs: Sequence[tuple[Link, Link]]) -> None:
         "DELETE FROM audit_events WHERE chain = ? AND seq > ? AND seq <= ?",
         [(last.chain, before.seq, last.seq) for before, last in runs],
     )
-    tx.many(_INSERT, gaps)
+    tx.many(INSERT, gaps)
 
 
 def _proof(key: bytes, before: Link, gap: Link) -> bytes:

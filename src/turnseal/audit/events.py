@@ -1,8 +1,7 @@
 """Reading the log."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -58,22 +57,32 @@ def of_conversation(tx: Transaction, id: str, limit: int, before: int) -> list[E
     return _select(tx, where, id, before, limit)[::-1]
 
 
-def opened(tx: Transaction, rows: Iterable[Row]) -> list[Event]:
-    """Decrypt rows of `COLUMNS`."""
-    owner_of = functools.cache(tx.owner_of)
-    return [_event(row, owner_of) for row in rows]
+def opened(tx: Transaction, rows: Sequence[Row]) -> Iterator[tuple[Event, str]]:
+    """Decrypt rows of `COLUMNS`. Each event comes with its principal's name."""
+    owners = _owners(tx, rows)
+    for kind, at, tenant, subject, blob, seq, principal, conversation in rows:
+        try:
+            owner, name = owners[tenant, principal]
+            detail = owner.decrypt(blob, dict)
+        except (KeyError, Unavailable):
+            # The key is gone, or its principal came back with a new one. Or `verify` will tell.
+            kind, detail, name = "erased", {"was": kind}, ""
+        yield Event(kind, at, tenant, subject, detail, seq, principal, conversation), name
 
 
-def _event(row: Row, owner_of: Callable[[str, str], Owner | None]) -> Event:
-    kind, at, tenant, subject, detail, seq, principal, conversation = row
-    place = seq, principal, conversation
-    # The key is gone, or the principal came back with a new one. `verify` tells if it was altered.
-    with contextlib.suppress(Unavailable):
-        if owner := owner_of(tenant, principal):
-            return Event(kind, at, tenant, subject, owner.decrypt(detail, dict), *place)
-    return Event("erased", at, tenant, subject, {"was": kind}, *place)
+def _owners(tx: Transaction, rows: Sequence[Row]) -> dict[tuple[str, str], tuple[Owner, str]]:
+    """A query for each tenant, where `owner_of` would make one for each principal."""
+    wanted, owners = defaultdict[str, set[str]](set), {}
+    for _, _, tenant, *_, principal, _ in rows:
+        wanted[tenant].add(principal)
+    sql = "SELECT principal, secret, name FROM principals WHERE tenant = ? AND principal IN (...)"
+    for tenant, principals in wanted.items():
+        for principal, secret, name in tx.each(sql, principals, tenant):
+            owner = tx.store.unlock(tenant, principal, secret)
+            owners[tenant, principal] = owner, owner.decrypt(name, str)
+    return owners
 
 
 def _select(tx: Transaction, where: str, *values: object) -> list[Event]:
     rows = tx.all(f"SELECT {COLUMNS} FROM audit_events WHERE {where}", *values)
-    return opened(tx, rows)
+    return [event for event, _ in opened(tx, rows)]

@@ -8,7 +8,7 @@ from turnseal.audit import chain, search
 from turnseal.audit.chain import Altered, Link
 from turnseal.audit.events import GAP, ROUTINE
 from turnseal.audit.settings import DAY, RetentionSettings
-from turnseal.store import Store, Transaction
+from turnseal.store import Store, Transaction, new_id
 from turnseal.store.tenants import PROBE_TENANT
 
 _PAGE = 500
@@ -28,7 +28,7 @@ def prune(store: Store, settings: RetentionSettings) -> Iterator[None]:
                 except Altered as fault:
                     more, reason = False, f"Retention stopped, because {fault}."
                     _log.error("%s", reason)
-                    chain.record(tx, tx.owner(name), "alert", "", reason=reason)
+                    chain.record(tx, tx.owner(name), "alert", new_id("alert"), reason=reason)
             yield
 
 

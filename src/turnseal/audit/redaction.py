@@ -86,7 +86,8 @@ def _field(key: str, value: Any) -> Any:
         return [_field(key, item) for item in value]
     if key == "created" and isinstance(value, dict):  # a credential, known by its name
         return redact_detail(value) | {"name": value.get("name")}
-    if key == "scope" and isinstance(value, dict):  # its keys are tools, such as reset_password
+    if key == "scope" and isinstance(value, dict) and isinstance(value := abridged(value), dict):
+        # Its keys are tools, such as reset_password.
         return {_text(tool): redact(limits) for tool, limits in value.items()}
     return _under(key, value)
 

@@ -4,7 +4,6 @@ Each index holds one run for each kind, in order of time. A page takes the newes
 run, so no filter ever has to pass over events that don't match.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -118,16 +117,8 @@ def _narrow(parts: Sequence[Part], query: Query) -> Part:
 
 
 def _entries(tx: Transaction, rows: Sequence[Row]) -> list[Entry]:
-    @functools.cache
-    def user(tenant: str, principal: str) -> str:
-        owner = tx.owner_of(tenant, principal) if principal else None
-        return tx.name_of(owner).removeprefix("user:") if owner else ""
-
-    events = sorted(opened(tx, rows), key=lambda e: (e.at, e.seq, e.tenant), reverse=True)
-    return [
-        Entry(
-            **msgspec.structs.asdict(event),
-            user="" if event.kind == "erased" else user(event.tenant, event.principal),
-        )
-        for event in events
+    entries = [
+        Entry(**msgspec.structs.asdict(event), user=name.removeprefix("user:"))
+        for event, name in opened(tx, rows)
     ]
+    return sorted(entries, key=lambda entry: (entry.at, entry.seq, entry.tenant), reverse=True)

@@ -110,13 +110,13 @@ def _compare(links: Sequence[Link], marks: Sequence[Mark]) -> int:
 
 def _marks(tx: Transaction, name: str) -> list[Mark]:
     """The newest event, and the newest of those that retention keeps for longer."""
-    newest = "SELECT seq, mac FROM audit_events WHERE chain = ?"
+    sql = "SELECT seq, mac FROM audit_events WHERE chain = ? AND kind = ?"
     lasting = [
-        tx.all(f"{newest} AND kind = ? ORDER BY at DESC, seq DESC LIMIT 1", name, kind)
+        tx.all(f"{sql} ORDER BY at DESC, seq DESC LIMIT 1", name, kind)
         for kind in search.kinds_in(tx, search.of_tenant(name))
         if kind not in ROUTINE
     ]
-    rows = {*max(lasting, default=[]), *tx.all(f"{newest} ORDER BY seq DESC LIMIT 1", name)}
+    rows = {*max(lasting, default=[]), chain.head(tx, name)}
     return [Mark(*row) for row in sorted(rows)]
 
 

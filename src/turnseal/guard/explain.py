@@ -75,19 +75,19 @@ def summary(event: Event) -> str:
 
 def _lines(event: Event) -> Iterator[str]:
     detail = event.detail
-    if event.kind in ("turn", "flagged"):
+    if event.kind in ("turn", "flagged") and "flags" in detail:
         yield from _turn(detail)
-    elif event.kind in ("call", "withheld"):
+    elif event.kind in ("call", "withheld") and "call" in detail:
         yield from _call(detail["call"])
         if detail.get("arguments"):
             yield f"  Arguments: {_spelt(detail['arguments'])}"
         for turn, signals in (risk := detail.get("risk") or {}).get("causes", ()):
             yield f"  The score was {risk.get('score', 0)}. From {turn}: {_listed(signals)}."
-    elif event.kind == "refused":
+    elif event.kind == "refused" and "rule" in detail:
         yield f"Refused by `{detail['rule']}`: {detail['reason']}"
         yield _remedy(detail["rule"], "")
     elif event.kind == "received":
-        yield f"Received in {detail['conversation']}, tenant {event.tenant}."
+        yield f"Received in {event.conversation}, tenant {event.tenant}."
     else:
         yield _sentence(event)
 

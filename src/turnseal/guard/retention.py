@@ -11,8 +11,8 @@ from turnseal.audit.tallies import EVER
 from turnseal.gate import approvals
 from turnseal.guard import derived, vault
 from turnseal.guard.core import Core
-from turnseal.memory import incidents, records
-from turnseal.store import Store, Transaction, conversations
+from turnseal.memory import incidents, lineage, records
+from turnseal.store import Store, Transaction, conversations, new_id
 from turnseal.store.tenants import EVERY_TENANT
 from turnseal.trajectory import account
 
@@ -49,7 +49,7 @@ def _is_believable(store: Store, now: float) -> bool:
                 "In case the clock is wrong, retention waits for a day."
             )
             _log.warning("%s", reason)
-            audit.record(tx, tx.owner(EVERY_TENANT), "alert", "", reason=reason)
+            audit.record(tx, tx.owner(EVERY_TENANT), "alert", new_id("alert"), reason=reason)
         return False
 
 
@@ -57,7 +57,8 @@ def _history(core: Core) -> Iterator[None]:
     after: str | None = ""
     while after is not None:
         with core.store.transaction() as tx:
-            after = conversations.expire(tx, core.config.history.retention, after)
+            gone, after = conversations.expire(tx, core.config.history.retention, after)
+            lineage.unlink(tx, gone)
         yield
 
 

@@ -24,6 +24,19 @@ def link(
     )
 
 
+def unlink(tx: Transaction, deleted: Collection[str]) -> None:
+    """The edges of what was deleted stay while it has descendants, so that a quarantine still
+    reaches those. They go with the last one."""
+    while deleted:
+        rows = tx.each(
+            "DELETE FROM lineage WHERE NOT EXISTS (SELECT 1 FROM memories WHERE id = lineage.child)"
+            " AND NOT EXISTS (SELECT 1 FROM lineage below WHERE below.parent = lineage.child)"
+            " AND child IN (...) RETURNING parent",
+            deleted,
+        )
+        deleted = {parent for (parent,) in rows}
+
+
 def parents(tx: Transaction, child: str) -> list[str]:
     """For a conversation, these are the records that its model has been shown."""
     return [parent for (parent,) in tx.all("SELECT parent FROM lineage WHERE child = ?", child)]

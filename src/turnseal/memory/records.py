@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from turnseal import audit
+from turnseal.memory import lineage
 from turnseal.memory.settings import CLASSIFICATIONS, Classification
 from turnseal.store import Owner, Transaction
 
@@ -113,12 +114,7 @@ def delete(tx: Transaction, ids: Sequence[str]) -> None:
     rows = [(id,) for id in ids]
     tx.many("DELETE FROM memories WHERE id = ?", rows)
     tx.many("DELETE FROM memory_words WHERE record = ?", rows)
-    # The edges of a record that has descendants stay, so that a quarantine still reaches those.
-    tx.many(
-        "DELETE FROM lineage WHERE child = ? AND NOT EXISTS"
-        " (SELECT 1 FROM lineage below WHERE below.parent = lineage.child)",
-        rows,
-    )
+    lineage.unlink(tx, ids)
 
 
 def expire(tx: Transaction) -> bool:

@@ -65,17 +65,18 @@ def save(tx: Transaction, owner: Owner, conversation: Conversation) -> None:
     )
 
 
-def expire(tx: Transaction, retention: float, after: str) -> str | None:
-    """Delete the text of the idle conversations in one page, and return where the next starts.
+def expire(tx: Transaction, retention: float, after: str) -> tuple[list[str], str | None]:
+    """Delete the text of the idle conversations in one page. Returns the ids of those that are
+    now wholly gone, and where the next page starts.
 
     Digests stay for as long again, so that a client is told its history expired.
     """
     # No index says which are idle, since every turn would pay for it.
-    page = f"SELECT id, updated_at, state FROM conversations WHERE id > ? ORDER BY id LIMIT {_LOOKED_AT}"
+    page = "SELECT id, updated_at, state FROM conversations WHERE id > ? ORDER BY id LIMIT ?"
     rows = tx.all(
         f"SELECT id, updated_at FROM ({page}) AS page WHERE updated_at < ?"
         f" AND (state IS NOT NULL OR updated_at < ?) ORDER BY id LIMIT {_DELETED}",
-        *(after, tx.now - retention, tx.now - 2 * retention),
+        *(after, _LOOKED_AT, tx.now - retention, tx.now - 2 * retention),
     )
     idle = [(id,) for id, _ in rows]
     gone = [(id,) for id, at in rows if at < tx.now - 2 * retention]
@@ -85,9 +86,8 @@ def expire(tx: Transaction, retention: float, after: str) -> str | None:
         tx.many(f"DELETE FROM {table} WHERE conversation = ?", idle)
     for table in ("turns", "calls"):
         tx.many(f"DELETE FROM {table} WHERE conversation = ?", gone)
-    tx.many("DELETE FROM lineage WHERE child = ?", gone)
     tx.many("DELETE FROM conversations WHERE id = ?", gone)
     if len(rows) < _DELETED:
         sql = "SELECT id FROM conversations WHERE id > ? ORDER BY id LIMIT 1 OFFSET ?"
         rows = tx.all(sql, after, _LOOKED_AT - 1)
-    return rows[-1][0] if rows else None
+    return [id for (id,) in gone], rows[-1][0] if rows else None
