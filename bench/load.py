@@ -168,12 +168,31 @@ async def _locked_store(server):
         assert (await server.turn())[0] == 200
 
 
+async def _quarantine(server):
+    headers = {"Authorization": f"Bearer {server.operator_key()}"}
+
+    async def operate(action, **body):
+        url = f"{server.url}/api/operator/{action}"
+        async with server.session.post(url, json=body, headers=headers) as response:
+            assert response.ok, await response.text()
+
+    notes = "".join(f"user{n % 100},{text(3)} {n}\n" for n in range(10_000))
+    how = {"format": "csv", "mapping": {"user": "u", "text": "t"}, "tenant": "default"}
+    await operate("import", name="old.csv", content=f"u,t\n{notes}", **how)
+    print(time.perf_counter())
+    running = asyncio.create_task(operate("quarantine", source="old.csv", tenant="default"))
+    while not running.done():
+        await server.turn()
+    await running
+
+
 WORK = {
     "Nothing": _nothing,
     "Short turns from 16 callers": _short_turns,
     "Four texts of 50,000 words": _large_texts,
     "Two bodies of a million values": _many_values,
     "Another process locks the store for 3 s": _locked_store,
+    "A quarantine of 10,000 records": _quarantine,
 }
 
 
@@ -190,7 +209,8 @@ async def gaps(upstream):
                 worker = await asyncio.create_subprocess_exec(
                     sys.executable, __file__, "work", *words, stdout=subprocess.PIPE
                 )
-                start = float((await worker.communicate())[0])
+                start = float((await worker.communicate())[0].split()[-1])
+                assert worker.returncode == 0
                 took = time.perf_counter() - start
                 row(detectors, name, spread(gaps_in(series, start)), f"{took:.1f} s")
             for task in running:

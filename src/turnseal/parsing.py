@@ -32,7 +32,7 @@ def load_json(data: bytes | str) -> Any:
 
 
 def check_values(data: bytes, most: int) -> None:
-    """Count JSON's values without making them, which could take gigabytes and stall every thread."""
+    """Count JSON's values without making them, which could take gigabytes and seconds."""
     if len(data) < most or _openings(data) < most:
         return
     plain = data.replace(b"\\\\", b"").replace(b'\\"', b"")

@@ -71,9 +71,8 @@ class Capped:
         return self.chat({"messages": [user("Hi")], "stream": True}, StreamingResponse(pieces))
 
     def arguments(self, size):
-        return self.reply(
-            calls(("note", '{"a": [%s1]}' % ("[]," * (size // 3 - 9)).ljust(size - 10)))
-        )
+        lists = ("[]," * (size // 3 - 9)).ljust(size - 10)
+        return self.reply(calls(("note", f'{{"a": [{lists}1]}}')))
 
     def approvals(self, count):
         for start in range(0, count, 125):
