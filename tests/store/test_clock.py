@@ -78,9 +78,7 @@ def test_a_grant_that_ends_unused_is_forgotten_too(guard, admin_key, clock):
     guard.operator(admin_key).grant("drop", "15m")
     guard.operator(admin_key).kill(user="bob")
     clock.ahead = HOUR
-    with guard.core.store.transaction() as tx:
-        assert controls.any_over(tx)
-        controls.forget_over(tx)
+    controls.forget_over(guard.core.store)
     clock.ahead = 0
     assert [control.kind for control in guard.operator(admin_key).controls()] == ["kill"]
 

@@ -67,14 +67,18 @@ class Machine(Generic[Body]):
     def select(self, tx: Transaction, where: str, *values: object) -> list[Case[Body]]:
         """Cases as they stand now: one whose time is up lapses as it is read."""
         rows = tx.all(
-            "SELECT id, state, conversation, created_at, expires_at, tenant, principal, body, since"
+            "SELECT id, state, conversation, created_at, expires_at, since, body, tenant, principal,"
+            # With its row, or an erasure in between would pair it with a new key.
+            " (SELECT secret FROM principals p"
+            " WHERE p.tenant = cases.tenant AND p.principal = cases.principal)"
             f" FROM cases WHERE kind = ? AND {where}",
             self.kind,
             *values,
         )
         cases = []
-        for id, state, place, at, until, tenant, principal, body, since in rows:
-            if owner := tx.owner_of(tenant, principal):
+        for id, state, place, at, until, since, body, tenant, principal, secret in rows:
+            if secret:
+                owner = tx.store.unlock(tenant, principal, secret)
                 case = Case(
                     id, state, place, at, until, owner, owner.decrypt(body, self.body), self
                 )
@@ -93,6 +97,8 @@ class Machine(Generic[Body]):
         """Oldest first. For the next page, pass the last one's id as `after`."""
         if state not in self.states:
             raise InvalidInput(f"Unknown status; {nearest(state, self.states)}")
+        if len(among) > 1 or EVERY_TENANT in among:
+            tx.lock("several tenants")  # lapses lock them in no set order, so two would deadlock
         while self.lapse_due(tx, among):
             pass
         theirs, values = tenants.among(among)
@@ -102,9 +108,7 @@ class Machine(Generic[Body]):
     def lapse_due(self, tx: Transaction, among: Sequence[str] = (EVERY_TENANT,)) -> bool:
         """Let one case lapse that nobody has looked at, if there is one."""
         theirs, values = tenants.among(among)
-        # Tenants in one order, so that two transactions that lock several can't deadlock.
-        where = f"expires_at <= ? AND {theirs} ORDER BY tenant LIMIT 1"
-        return bool(self.select(tx, where, tx.now, *values))
+        return bool(self.select(tx, f"expires_at <= ? AND {theirs} LIMIT 1", tx.now, *values))
 
     def move(
         self,

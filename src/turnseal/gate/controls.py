@@ -6,12 +6,11 @@ import msgspec
 
 from turnseal import audit
 from turnseal.identity import EVERY_TENANT
-from turnseal.store import Owner, Transaction, new_id
+from turnseal.store import Owner, Store, Transaction, new_id
 from turnseal.store.clock import is_over
 from turnseal.store.database import Row
 
 Kind = Literal["freeze", "kill", "grant"]
-_TIMED = "SELECT id, since, expires_at FROM controls WHERE expires_at IS NOT NULL"
 
 
 class Control(msgspec.Struct, frozen=True):
@@ -79,13 +78,13 @@ def listing(tx: Transaction) -> list[Control]:
     ]
 
 
-def any_over(tx: Transaction) -> bool:
-    return any(is_over(since, until, tx.now) for _, since, until in tx.all(_TIMED))
-
-
-def forget_over(tx: Transaction) -> None:
+def forget_over(store: Store) -> None:
     """For the grants that no call has come across."""
-    _live(tx, tx.all(_TIMED))
+    with store.transaction(write=False) as tx:
+        rows = tx.all("SELECT id, since, expires_at FROM controls WHERE expires_at IS NOT NULL")
+    if any(is_over(since, until, tx.now) for _, since, until in rows):
+        with store.transaction() as tx:
+            _live(tx, rows)
 
 
 def _live(tx: Transaction, rows: list[Row]) -> list[Row]:

@@ -171,7 +171,7 @@ class Transaction:
         self.afterwards: list[Callable[[], None]] = []  # run once it commits; they must not fail
         self.precious = False  # set by a write that must be durable, whoever began the transaction
         self._connection = connection
-        self._locks: set[str] = set()
+        self._locks: dict[str, bool] = {}  # and whether each is only shared
         self._unerased: Owner | None = None
         self._ticks = 0
 
@@ -202,19 +202,26 @@ class Transaction:
         self._connection.executemany(sql, list(rows))
 
     def lock(self, name: str, *, shared: bool = False) -> None:
-        """Hold `name` until the end. Lock a conversation before its tenant, never after."""
-        if not self.store.embedded and name not in self._locks:  # SQLite has a single writer
+        """Hold `name` until the end. The order is principal, conversation, tenant."""
+        held = self._locks.get(name) in (False, shared)
+        if not self.store.embedded and not held:  # SQLite has a single writer
             self._connection.lock(name, shared=shared)
             self.now = max(self.now, self.store.time())  # something may have expired meanwhile
-            if not shared:
-                self._locks.add(name)
+            self._locks[name] = shared
 
     def lock_tenant(self, tenant: str) -> None:
         self.lock(f"tenant:{tenant}")
 
+    def lock_principal(self, principal: str, *, erasing: bool = False) -> None:
+        """Keep an erasure and the principal's other transactions apart. An erasure locks first."""
+        if not self.store.embedded and not any(n.startswith("tenant:") for n in self._locks):
+            self.lock(f"principal:{principal}", shared=not erasing)
+
     def owner(self, tenant: str, name: str = "") -> Owner:
         """A principal's keys, made on first use. With no name, the tenant's own."""
         principal = self.store.pseudonym(tenant, name) if name else ""
+        if name:
+            self.lock_principal(principal)
         if found := self.owner_of(tenant, principal):
             return found
         secret = new_secret()

@@ -92,10 +92,11 @@ class Link:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._used = engine, False
+        self._owed: list[str] = []  # locks, to be taken before the next statement
         self._check_out()
 
     def execute(self, sql: str, values: Sequence[object]) -> Any:
-        if not sql.startswith("SELECT"):
+        if self._owed or not sql.startswith("SELECT"):
             self._begin()
         return self._send(sql.replace("?", "%s"), values)
 
@@ -111,8 +112,9 @@ class Link:
 
     def lock(self, name: str, *, shared: bool) -> None:
         key = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) >> 1
-        sql = f"SELECT pg_advisory_xact_lock{'_shared' * shared}({key})"
-        self._send(f"BEGIN; {sql}" if self._idle else sql, prepare=False)
+        self._owed.append(f"SELECT pg_advisory_xact_lock{'_shared' * shared}({key})")
+        if not shared:  # a shared one travels with the next lock, if that comes first
+            self._begin()
 
     def commit(self) -> None:
         self._driver.commit()
@@ -122,6 +124,8 @@ class Link:
         return bool(self._driver.closed)
 
     def give_back(self) -> None:
+        if not self._pooled.is_valid:  # given back already, and no other could be had
+            return
         try:
             self._driver.rollback()
         except psycopg.Error:  # the server undoes what a lost connection began
@@ -144,8 +148,9 @@ class Link:
         self._driver = driver
 
     def _begin(self) -> None:
-        if self._idle:
-            self._send("BEGIN", prepare=False)
+        statements, self._owed = ["BEGIN"] * self._idle + self._owed, []
+        if statements:
+            self._send("; ".join(statements), prepare=False)
 
     def _send(self, sql: str, values: object = None, prepare: bool | None = None) -> Any:
         first, self._used = not self._used, True
