@@ -11,7 +11,7 @@ from turnseal import limits
 from turnseal.server.admission import Admission, Ticket
 
 _LOOKS = 4  # at each connection, in `server.client_timeout`
-_OTHER_FILES = 128  # the store, models, second servers and operators
+_OTHER_FILES = 192  # listeners, the store, models, second servers and operators
 _log = logging.getLogger("turnseal")
 
 
@@ -28,7 +28,7 @@ def capacity(wanted: int) -> tuple[int, int]:
             resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
     if (fitting := max((files - _OTHER_FILES) // 3, 1)) < wanted:
         _log.warning("Taking only %d requests at once: the open-file limit is %d.", fitting, files)
-    return fitting, 2 * fitting + _OTHER_FILES // 4
+    return fitting, 2 * fitting + _OTHER_FILES // 6
 
 
 class Door:

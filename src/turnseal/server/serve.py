@@ -23,6 +23,7 @@ from turnseal.server.app import create_app
 from turnseal.server.connection import Connection
 
 _HANDOVER = "TURNSEAL_SERVE"  # workers are new processes, and read their options from here
+_LISTENERS = 32
 _LAST_WORDS = 5  # seconds after the drain, to record and report what it cut short
 _SWITCH = 0.0002  # seconds for which a scanning thread may keep the event loop waiting each time
 
@@ -75,12 +76,16 @@ def serve(guard: Guard, options: Options, *, host: str, port: int, workers: int)
         timeout_keep_alive=limits.KEEP_ALIVE,
         timeout_graceful_shutdown=math.ceil(settings.drain) + _LAST_WORDS,
     )
+    with config.bind_socket() as listener:
+        # libuv accepts one connection a listener in each pass of the loop. Under load passes are
+        # slow, and new clients would wait in the backlog for many seconds, operators among them.
+        listeners = [listener.dup() for _ in range(_LISTENERS)]
     with contextlib.suppress(KeyboardInterrupt):
         if workers > 1:
             guard.close()
-            _Workers(config, [config.bind_socket()]).run()
+            _Workers(config, listeners).run()
         else:
-            uvicorn.Server(config).run()
+            uvicorn.Server(config).run(listeners)
 
 
 class _Workers(Multiprocess):
