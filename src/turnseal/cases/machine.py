@@ -67,7 +67,8 @@ class Machine(Generic[Body]):
     def select(self, tx: Transaction, where: str, *values: object) -> list[Case[Body]]:
         """Cases as they stand now: one whose time is up lapses as it is read."""
         rows = tx.all(
-            "SELECT id, state, conversation, created_at, expires_at, since, body, tenant, principal,"
+            "SELECT id, state, conversation, created_at, expires_at, since, body,"
+            " tenant, principal,"
             # With its row, or an erasure in between would pair it with a new key.
             " (SELECT secret FROM principals p"
             " WHERE p.tenant = cases.tenant AND p.principal = cases.principal)"

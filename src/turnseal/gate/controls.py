@@ -63,7 +63,10 @@ def in_force(tx: Transaction, owner: Owner, tool: str) -> set[Kind]:
         " AND tenant IN (?, ?) AND tool IN ('', ?)",
         *(owner.principal, owner.tenant, EVERY_TENANT, tool),
     )
-    kinds = {row[3] for row in _live(tx, rows)}
+    if over := _over(rows, tx.now):
+        tx.lock_tenant(owner.tenant)  # before the rows, as every other writer does
+        _forget(tx, over)
+    kinds = {kind for id, _, _, kind in rows if id not in over}
     if "grant" in kinds:
         tx.store.time.check()
     return kinds
@@ -82,17 +85,18 @@ def forget_over(store: Store) -> None:
     """For the grants that no call has come across."""
     with store.transaction(write=False) as tx:
         rows = tx.all("SELECT id, since, expires_at FROM controls WHERE expires_at IS NOT NULL")
-    if any(is_over(since, until, tx.now) for _, since, until in rows):
+    for id in _over(rows, tx.now):
         with store.transaction() as tx:
-            _live(tx, rows)
+            _forget(tx, [id])
 
 
-def _live(tx: Transaction, rows: list[Row]) -> list[Row]:
+def _over(rows: list[Row], now: float) -> list[str]:
+    return [id for id, since, until, *_ in rows if is_over(since, until, now)]
+
+
+def _forget(tx: Transaction, ids: list[str]) -> None:
     """A grant that is over is deleted, so that turning the clock back can't revive it."""
-    over = {row[0] for row in rows if is_over(row[1], row[2], tx.now)}
-    if over:
-        tx.many("DELETE FROM controls WHERE id = ?", [(id,) for id in sorted(over)])
-    return [row for row in rows if row[0] not in over]
+    tx.many("DELETE FROM controls WHERE id = ?", [(id,) for id in sorted(ids)])
 
 
 def _named(tx: Transaction, control: Control, principal: str) -> Control:

@@ -96,30 +96,16 @@ class Store:
 
     def rewrap(self) -> None:
         """Put every principal's keys under the newest wrapping key."""
-        after = ("", "")
-        while True:
+        select = "SELECT tenant, principal, secret FROM principals WHERE (tenant, principal)"
+        with self.transaction(durable=True) as tx:
+            tx.lock("keys")  # from here on, no principal is made under an older one
+            if self.keys.is_staged(tx.wrapping_key()):  # another machine rotated to it
+                self.keys.rotate()
+            self._rewrap(tx, rows := tx.all(f"{select} = ('', '')"))
+        while rows:
             with self.transaction(durable=True) as tx:
-                tx.lock("keys")  # so that no principal is being made under an older one
-                if self.keys.is_staged(tx.wrapping_key()):  # another machine rotated to it
-                    self.keys.rotate()
-                rows = tx.all(
-                    "SELECT tenant, principal, secret FROM principals"
-                    " WHERE (tenant, principal) >= (?, ?) ORDER BY tenant, principal LIMIT 500",
-                    *after,
-                )
-                key = self.keys.current("wrap").id
-                tx.many(
-                    "UPDATE principals SET secret = ?"
-                    " WHERE tenant = ? AND principal = ? AND secret = ?",
-                    [
-                        (wrap(self.keys, key, unwrap(self.keys, row[2])), *row)
-                        for row in rows
-                        if key_id(row[2]) != key
-                    ],
-                )
-            if len(rows) < 500:
-                return
-            after = rows[-1][:2]
+                page = f"{select} > (?, ?) ORDER BY tenant, principal LIMIT 500"
+                self._rewrap(tx, rows := tx.all(page, *rows[-1][:2]))
 
     def scrub(self) -> None:
         """After an erasure, drop the copies of the key in memory and in SQLite's log."""
@@ -131,6 +117,17 @@ class Store:
 
     def close(self) -> None:
         self._lender.close()
+
+    def _rewrap(self, tx: "Transaction", rows: list[Row]) -> None:
+        key = self.keys.current("wrap").id
+        tx.many(
+            "UPDATE principals SET secret = ? WHERE tenant = ? AND principal = ? AND secret = ?",
+            [
+                (wrap(self.keys, key, unwrap(self.keys, row[2])), *row)
+                for row in rows
+                if key_id(row[2]) != key
+            ],
+        )
 
     def _own_lender(self) -> engine.Lender:
         if os.getpid() != self._pid:  # a forked child must not share its parent's connections
@@ -262,9 +259,8 @@ class Transaction:
         self._connection.commit()
 
     def name_of(self, owner: Owner) -> str:
-        rows = self.all(
-            "SELECT name FROM principals WHERE tenant = ? AND principal = ?",
-            owner.tenant,
-            owner.principal,
+        who = owner.tenant, owner.principal
+        row = self.one(
+            "SELECT secret, name FROM principals WHERE tenant = ? AND principal = ?", *who
         )
-        return owner.decrypt(rows[0][0], str)
+        return self.store.unlock(*who, row[0]).decrypt(row[1], str) if row else "(erased)"
