@@ -7,11 +7,12 @@ import pytest
 
 import turnseal
 from tests.chat import Model, call
-from turnseal import audit
+from turnseal import Principal, audit
 from turnseal.audit import Event, Query, redaction
 from turnseal.audit.redaction import redact
 from turnseal.guard.explain import summary
 from turnseal.identity.credentials import Credential
+from turnseal.memory.writing import Provenance
 
 PRIVATE = {
     "ana@example.com": "<EMAIL_ADDRESS>",
@@ -146,3 +147,15 @@ def test_every_kind_that_the_source_records_can_be_searched_for():
 )
 def test_a_summary_is_one_line(kind, detail, line):
     assert summary(Event(kind, 0, "shop", "", detail, 1, "", "")) == line
+
+
+def test_a_write_is_filed_only_under_its_users_own_conversation(guard, store, root, ana):
+    own, other = (guard.session(who).id for who in (ana, Principal("bob")))
+    with store.transaction() as tx:
+        for source in (own, other):
+            writer = guard.memory(ana).writer(tx, Provenance("crm", "source", "", source))
+            writer.attribute("tier", "gold")
+            writer.attribute("tier", None)
+    filed = root.audit.search(Query(conversation=own)).events
+    assert [event.detail.get("state") for event in filed] == ["withdrawn", None]
+    assert not root.audit.search(Query(conversation=other)).events
