@@ -140,6 +140,7 @@ def test_nobody_approves_their_own_request(shop):
     ):
         assert "their own request" in client.post(path, data=own).text
     assert shop.status(id) == "pending" and shop.root.controls() == []
+    assert client.get("/audit?kind=access").text.count("approver was refused: Nobody") == 3
 
 
 def test_a_form_from_another_site_is_refused(shop):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import get_args
 
+from turnseal import audit
 from turnseal.cases import Case, Machine
 from turnseal.cases.machine import Body
 from turnseal.errors import Denied, InvalidInput, NotFound
@@ -27,17 +28,18 @@ class Access:
     def acting(
         self, needed: Rights, kinds: tuple[Kind, ...] = ("operator",)
     ) -> Iterator[tuple[Transaction, Credential]]:
-        with self.store.transaction(durable=needed != "viewer") as tx:
-            me = self._holder(tx)
-            if me.kind not in kinds:
-                raise Denied(
-                    f"This needs a credential of kind {' or '.join(kinds)}.", rule="caller"
-                )
-            if me.kind == "operator" and not may(me, needed):
-                raise Denied(
-                    f"This needs {needed} rights; {me.name} is {me.rights}.", rule="caller"
-                )
-            yield tx, me
+        me = None
+        try:
+            with self.store.transaction(durable=needed != "viewer") as tx:
+                _check(me := self._holder(tx), needed, kinds)
+                yield tx, me
+        except Denied as refusal:  # the attempt was undone, so it gets a transaction of its own
+            if me is not None:
+                with self.store.transaction() as tx:
+                    audit.record(
+                        tx, tx.owner(me.tenant), "access", "", refused=str(refusal), by=me.name
+                    )
+            raise
 
     def _holder(self, tx: Transaction) -> Credential:
         if self.secret is None:
@@ -45,6 +47,13 @@ class Access:
         source = sessions if self.secret.startswith(sessions.PREFIX) else credentials
         holder: Credential = source.verify(tx, self.secret)
         return holder
+
+
+def _check(me: Credential, needed: Rights, kinds: tuple[Kind, ...]) -> None:
+    if me.kind not in kinds:
+        raise Denied(f"This needs a credential of kind {' or '.join(kinds)}.", rule="caller")
+    if me.kind == "operator" and not may(me, needed):
+        raise Denied(f"This needs {needed} rights; {me.name} is {me.rights}.", rule="caller")
 
 
 def may(me: Credential, needed: Rights) -> bool:

@@ -42,6 +42,7 @@ _WORDINGS = {
         "Memory got a new {wrote} from the {origin}, written",
         "A {type} in memory has {state}",
         "A memory was {state}",
+        "The rule `{refused}` refused a write to memory",
     ),
     "snapshot": ("{read_by} read the records in quarantine",),
     "freeze": ("A freeze was {state}",),
@@ -54,7 +55,7 @@ _WORDINGS = {
         "The credential {revoked} was revoked",
     ),
     "keys": ("The keys were {state}",),
-    "access": ("{by} ran `{action}`",),
+    "access": ("{by} ran `{action}`", "{by} was refused: {refused}", "{by} signed {signed}"),
     "read": ("{by} read the {what}",),
     "review": ("The review was marked {state}",),
     "search": ("{by} exported the audit log as {format}", "{by} searched the audit log"),
@@ -96,6 +97,8 @@ def _sentence(event: Event) -> str:
     """The first wording that the event has every field for, and then its other fields."""
     facts = {name: value for name, value in event.detail.items() if value not in (None, "", [], {})}
     facts.pop("conversation", None)
+    if "ids" in facts:
+        facts["records"] = len(facts.pop("ids"))
     if created := facts.pop("created", None):
         facts |= {"credential": created["name"], "for": created["kind"]}
         facts |= {"rights": created["rights"]} if "rights" in created else {}

@@ -65,19 +65,19 @@ def erase(core: Core, principal: Principal, *, by: str) -> None:
     with core.store.transaction(durable=True) as tx:
         owner = principal.owner(tx)
         tx.lock_tenant(owner.tenant)
-        ids = [(id,) for id in _conversations(tx, owner)]
-        for table in _BY_CONVERSATION:
-            tx.many(f"DELETE FROM {table} WHERE conversation = ?", ids)
-        own = "SELECT id FROM memories WHERE principal = ?"
-        tx.run(f"DELETE FROM memory_words WHERE record IN ({own})", owner.principal)
-        for table in _BY_PRINCIPAL:
-            tx.run(f"DELETE FROM {table} WHERE principal = ?", owner.principal)
-        tx.run(
-            "DELETE FROM principals WHERE tenant = ? AND principal = ?",
-            *(owner.tenant, owner.principal),
-        )
+        delete(tx, owner.tenant, owner.principal)
         audit.record(tx, tx.owner(owner.tenant), "erasure", "", principal=owner.principal, by=by)
     core.store.scrub()
+
+
+def delete(tx: Transaction, tenant: str, principal: str) -> None:
+    theirs = "SELECT id FROM {} WHERE principal = ?".format
+    for table in _BY_CONVERSATION:
+        tx.run(f"DELETE FROM {table} WHERE conversation IN ({theirs('conversations')})", principal)
+    tx.run(f"DELETE FROM memory_words WHERE record IN ({theirs('memories')})", principal)
+    for table in _BY_PRINCIPAL:
+        tx.run(f"DELETE FROM {table} WHERE principal = ?", principal)
+    tx.run("DELETE FROM principals WHERE tenant = ? AND principal = ?", tenant, principal)
 
 
 def _conversations(tx: Transaction, owner: Owner) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from turnseal import limits
+from turnseal import audit, limits
 from turnseal.errors import Denied, InvalidInput
 from turnseal.gate import arguments as tool_arguments
 from turnseal.gate import origins
@@ -187,8 +187,14 @@ class Memory:
 
     @contextlib.contextmanager
     def writing(self, provenance: Provenance) -> Iterator[Writer]:
-        with self._core.store.transaction() as tx:
-            yield self.writer(tx, provenance)
+        try:
+            with self._core.store.transaction() as tx:
+                yield self.writer(tx, provenance)
+        except Denied as refusal:
+            with self._core.store.transaction() as tx:
+                detail = {"refused": refusal.rule, "by": provenance.writer}
+                audit.record(tx, self._principal.owner(tx), "memory", "", **detail)
+            raise
 
     def writer(self, tx: Transaction, provenance: Provenance) -> Writer:
         owner = self._principal.owner(tx)

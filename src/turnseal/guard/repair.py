@@ -94,6 +94,7 @@ class Repair:
             case = _settled(tx, me, id)
             if case.state != "contained":
                 raise Conflict(f"{id} is {case.state}, so there is nothing to repair.")
+            audit.record(tx, case.owner, "access", id, action="repair", by=me.name)
             replacements = incidents.holds(tx, id)
             held = incidents.read(tx, case.owner.tenant, replacements)
         made = []

@@ -23,7 +23,7 @@ def begin(tx: Transaction, secret: str) -> str:
         *(me.tenant, credentials.digest_of(token), credentials.digest_of(secret)),
         tx.now + LIFETIME,
     )
-    audit.record(tx, tx.owner(me.tenant), "access", "", action="sign in", by=me.name)
+    audit.record(tx, tx.owner(me.tenant), "access", "", signed="in", by=me.name)
     return token
 
 
@@ -38,4 +38,4 @@ def verify(tx: Transaction, token: str) -> Credential:
 
 def end(tx: Transaction, me: Credential, token: str) -> None:
     tx.run("DELETE FROM sessions WHERE digest = ?", credentials.digest_of(token))
-    audit.record(tx, tx.owner(me.tenant), "access", "", action="sign out", by=me.name)
+    audit.record(tx, tx.owner(me.tenant), "access", "", signed="out", by=me.name)

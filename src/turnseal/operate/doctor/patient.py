@@ -14,6 +14,7 @@ from typing import Any
 from turnseal.config import Config
 from turnseal.gate import Decision, controls
 from turnseal.gate.policy import Rule, Unusual
+from turnseal.guard import lifecycle
 from turnseal.guard.access import Access
 from turnseal.guard.actions import Actions, Call
 from turnseal.guard.core import Core
@@ -134,18 +135,13 @@ class Patient:
 
 
 def _delete(tx: Transaction, principal: str) -> None:
-    theirs = "SELECT id FROM {} WHERE principal = ?".format
-    tx.run(f"DELETE FROM memory_words WHERE record IN ({theirs('memories')})", principal)
-    calls = f"SELECT id FROM calls WHERE conversation IN ({theirs('conversations')})"
+    """With what an erasure would leave."""
+    own = "SELECT id FROM conversations WHERE principal = ?"
+    calls = f"SELECT id FROM calls WHERE conversation IN ({own})"
     tx.run(f"DELETE FROM charges WHERE call IN ({calls})", principal)
-    for table in ("turns", "calls", "origin_texts", "origin_index"):
-        tx.run(f"DELETE FROM {table} WHERE conversation IN ({theirs('conversations')})", principal)
-    for table in (
-        *("conversations", "cases", "controls", "accounts"),
-        *("memories", "memory_marks", "lineage", "holds"),
-    ):
+    for table in ("controls", "accounts", "memory_marks"):
         tx.run(f"DELETE FROM {table} WHERE principal = ?", principal)
-    tx.run("DELETE FROM principals WHERE tenant = ? AND principal = ?", PROBE_TENANT, principal)
+    lifecycle.delete(tx, PROBE_TENANT, principal)
 
 
 class _Access(Access):
