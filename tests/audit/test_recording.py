@@ -110,12 +110,12 @@ def test_every_change_to_memory_is_recorded(guard, root, sweep, ana):
     sweep(91)
 
     def story(id):
-        return [event.detail.get("state", "written") for event in root.events(id)]
+        return [e.detail.get("state") or e.detail.get("action", "written") for e in root.events(id)]
 
     assert story(old.id) == ["written", "replaced"]
     assert story(claim.id) == ["written", "expired"]
     assert story(derived.id)[:2] == story(repaired.id) == ["written", "forgotten"]
-    assert story(incident) == ["spreading", "contained", "released"]
+    assert story(incident) == ["spreading", "contained", "repair", "released"]
     wanted = {"by": "root", "reason": "planted", "record": claim.id}
     assert wanted.items() <= root.events(incident)[1].detail.items()
 

@@ -149,7 +149,7 @@ class Operator:
     def add_credential(self, credential: Credential) -> str:
         with self._acting("admin") as (tx, me):
             for tenant in credential.tenants:
-                require(me, tenant)
+                tenant_for(me, tenant)
             return credentials.create(tx, credential, by=me.name)
 
     def revoke_credential(self, name: str) -> None:
