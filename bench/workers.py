@@ -95,9 +95,9 @@ def watched():
     wait, lock, commit = psycopg.Connection.wait, Transaction.lock_tenant, psycopg.Connection.commit
 
     def waiting(connection, generator, *args, **options):
-        before = connection.pgconn.transaction_status
+        before = connection.pgconn.transaction_status  # with none open, ending it sends nothing
         result = wait(connection, generator, *args, **options)
-        if generator.__name__ != "_rollback_gen" or before:  # otherwise nothing is sent
+        if before or generator.__name__ not in ("_commit_gen", "_rollback_gen"):
             seen["trips"] += 1
             seen["locked"] += seen["since"] is not None
         return result

@@ -4,7 +4,7 @@ import itertools
 import random
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -30,14 +30,14 @@ class Told:
 class _Caller:
     def __init__(self, number, told):
         self._name, self._told, self._rounds = f"caller{number}", told, itertools.count()
-        self._approval = None
+        self._approvals = deque(maxlen=2)
         self.progress = threading.Semaphore(0)
 
     def run(self, server):
         with server.client() as client:
             try:
-                if self._approval:  # as a client that isn't sure would
-                    self._settle(client, *self._approval)
+                for approval in self._approvals:  # as a client that isn't sure would
+                    self._settle(client, *approval)
                 for number in self._rounds:
                     self._round(client, f"{self._name}-{number // (2 * BUDGET)}", number)
                     self.progress.release()
@@ -58,7 +58,8 @@ class _Caller:
         told.subjects.append(paid["id"])
         if paid["decision"] == "allow":
             told.payments.append((who, paid["id"]))
-        self._approval = who, id = who, client.decision(who, "wire")["id"]
+        id = client.decision(who, "wire")["id"]
+        self._approvals.append((who, id))
         told.stages[id] = who, "pending"
         self._settle(client, who, id)
 

@@ -1,4 +1,6 @@
+import contextlib
 import shutil
+import sqlite3
 import sys
 
 import pytest
@@ -32,3 +34,12 @@ def test_the_check_notices_a_store_that_forgets(deployment, tmp_path):
 
     found = +crashing.faults(deployment, crashing.crash(deployment, 1, after_kill=forget))
     assert set(found) >= {"lost turns", "lost approvals", "lost events", "lost charges"}
+
+
+def test_the_check_notices_a_second_release(deployment):
+    def unspend():
+        with contextlib.closing(sqlite3.connect("turnseal.db")) as store, store:
+            store.execute("UPDATE cases SET state = 'approved' WHERE state = 'executed'")
+
+    told = crashing.crash(deployment, 2, after_kill=unspend)
+    assert crashing.faults(deployment, told)["released twice"]

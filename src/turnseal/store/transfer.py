@@ -51,6 +51,8 @@ def _fill(
     source.exec_driver_sql("SELECT 1 FROM principals LIMIT 1").all()  # fixes the snapshot
     secrets = store.keys.contents()  # after it, and before a rotation can retire what it needs
     with _empty(url) as target:
+        if key_file.exists():  # refuse other keys now, and not after a long copy
+            keys.install(key_file, secrets)
         migrations.migrate(target)
         rows = sum(_copy_table(source, target, table) for table in _tables(target))
         keys.install(key_file, secrets)
