@@ -6,6 +6,7 @@ HEADER_BYTES = 2**17  # a request's line and headers; a token with many roles is
 VALUES = 1_000_000  # in a request's JSON, where each costs up to 30 times its text in memory
 TEXT_CHARS = 4 * 2**20  # all the text of one request
 ARGUMENT_CHARS = 2**20
+LITERAL_CHARS = 2**19  # a tool result that isn't JSON, if its fields are to vouch
 DOCUMENT_CHARS = 128 * 2**20  # a line of a file, or a file that is one JSON document
 DOCUMENT_VALUES = 10_000_000
 CONFIG_BYTES = 2**20

@@ -22,6 +22,8 @@ Model = TypeVar("Model", bound=BaseModel)
 def validate(kind: type[Model], data: object, source: str, root: yaml.Node | None = None) -> Model:
     try:
         return kind.model_validate(data)
+    except RecursionError:
+        raise ConfigError(f"{source}: an expression or schema is too long or too deep.") from None
     except ValidationError as error:
         # A list whose items are all wrong is also reported as empty, which would only confuse.
         found = [e for e in error.errors() if e["type"] != "too_short" or not e["input"]]

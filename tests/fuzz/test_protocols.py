@@ -166,7 +166,8 @@ def test_the_samples_work_before_they_are_mutated(post, protocol):
 @given(data=st.data())
 def test_the_model_is_sent_the_text_and_calls_that_were_read(protocol, data):
     def gist(body):
-        return [(m.role, m.text, m.call_id, m.calls) for m in protocol.decode(body)[0] if m.text]
+        said = (message for message in protocol.decode(body)[0] if message.text.strip())
+        return [(m.role, m.text.split(), m.call_id, m.calls) for m in said]  # blank blocks go
 
     body = data.draw(mutated(REQUESTS[protocol]))
     try:
@@ -174,6 +175,16 @@ def test_the_model_is_sent_the_text_and_calls_that_were_read(protocol, data):
     except InvalidInput:
         return
     assert gist(protocol.encode(body, [], messages)) == gist(body)
+
+
+def test_repeated_and_empty_call_ids_survive_encoding():
+    made = {"type": "function_call", "call_id": "", "name": "refund", "arguments": "{}"}
+    items = [
+        made,
+        made | {"name": "wipe"},
+        {"type": "function_call_output", "call_id": "", "output": "ok"},
+    ]
+    assert RESPONSES.encode({}, [], RESPONSES.decode({"input": items})[0])["input"] == items
 
 
 @fuzz(200)

@@ -16,7 +16,7 @@ from turnseal.server import api, memory_api, operator_api
 CONFIG = """
 detectors: true
 tools: {refund: {effect: write, allow: args.amount <= 200, otherwise: approval}}
-memory: {attributes: {plan: {source: source, purposes: [support]}}}
+memory: {model: {name: m}, attributes: {plan: {source: source, purposes: [support]}}}
 """
 CALL = {"tool": "refund", "arguments": '{"amount": 900}', "defaults": "{}", "schema": {}}
 CALL |= {"connection": None, "idempotency_key": "k", "wire_id": "c", "written": "{}"}
@@ -35,7 +35,8 @@ BODIES = {  # by the last step of the path; RECORD and the like stand for real i
     "extract": SCOPE | {"said": "Tea", "evidence": "e"},
     "forget": SCOPE | {"id": "RECORD"},
     "recall": SCOPE | {"query": "tea", "tokens": 99, "conversation": "CONVERSATION"},
-    "run-tool": SCOPE | {"name": "recall", "arguments": "{}", "conversation": "CONVERSATION"},
+    "run-tool": SCOPE
+    | {"name": "save_case_claim", "arguments": '{"text": "Tea"}', "conversation": "CONVERSATION"},
     "attributes": WHO | {"name": "plan", "value": "gold", "version": 1},
     "cases": {"tool": "refund", "arguments": {"amount": 900}, "conversation": "CONVERSATION"},
     "evidence": {"claims": ["RECORD"]},
@@ -105,6 +106,12 @@ def walker(serve, admin_key):
         yield walker
 
 
+def test_the_samples_are_valid_before_they_are_mutated(walker):
+    for method, path in walker.routes:
+        response = walker.send(method, path, BODIES.get(path.rpartition("/")[2], {}))
+        assert response.status_code != 401 and "is not valid" not in response.text, path
+
+
 @pytest.mark.every_store
 @fuzz(200)
 @given(data=st.data())
@@ -116,7 +123,7 @@ def test_any_body_path_or_query_gets_a_clear_answer(walker, data):
     if data.draw(st.booleans()):
         path = path.replace("{call}" if "{call}" in path else "{id}", data.draw(odd_steps))
     response = walker.send(method, path, body, query)
-    assert response.status_code < 500 or "no model" in response.text.lower(), response.text
+    assert response.status_code < 500 or response.status_code == 502, response.text
 
 
 BODY = b'{"messages": [{"role": "user", "content": "Hi"}]}'

@@ -21,7 +21,7 @@ from turnseal.server_settings import ServerSettings
 resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these caps")
 PAGE = Path(__file__).parents[2] / "docs/limits.md"
-UNITS = {"": 1, "s": 1, "KiB": 2**10, "MiB": 2**20, "Mi": 2**20}
+UNITS = {"": 1, "s": 1, "KiB": 2**10, "MiB": 2**20, "Ki": 2**10, "Mi": 2**20}
 TOOLS = {"note": {"effect": "read"}, "pay": {"effect": "irreversible"}}
 HI = b'{"messages":[{"role":"user","content":"Hi"}],"x":%s}'  # 6 values, 1 level
 
@@ -201,7 +201,26 @@ def test_limits_on_files(name):
     assert (over.returncode, cause in over.stderr) == (2, True), over.stderr
 
 
+def test_the_gate_reads_the_worst_results_and_arguments():
+    script = """
+from turnseal.gate import arguments, results
+from turnseal.limits import LITERAL_CHARS
+for start, item, end in [("[", "(),", "]"), ("", "- a\\n", "- a")]:
+    for size in (LITERAL_CHARS, LITERAL_CHARS + 1):
+        middle = (item * (size // len(item) - 1)).ljust(size - len(start + end) - 1) + "\\n"
+        print(results.parse(start + middle + end) is not None)
+many = {"items": {"enum": [f"choice {n}" for n in range(999)]}}
+arguments.check({"a": [0] * 500_000}, {"properties": {"a": many}})
+"""
+    words = [sys.executable, "-c", script]
+    done = subprocess.run(words, capture_output=True, text=True, preexec_fn=cap)
+    assert done.stdout.split() == ["True", "False"] * 2
+    assert "ValueError: args.a.0" in done.stderr
+
+
 def test_bombs_are_refused():
     levels = (f"&a{n + 1} [{f'*a{n},' * 9}]" for n in range(30))
     assert "expand" in replay(_params(f"[&a0 0, {', '.join(levels)}]")).stderr
+    rule = {"effect": "write", "allow": "true || " * 5000 + "true"}
+    assert "too long" in replay(json.dumps({"tools": {"a": rule}})).stderr
     assert "characters" in _gzipped(20 * 2**30).stderr

@@ -10,6 +10,8 @@ import msgspec
 from turnseal import limits
 from turnseal.parsing import Json, load_strict_json
 
+_CACHED_BYTES = 2**15  # or large schemas that never repeat could fill gigabytes
+
 
 def parse(text: str) -> Json:
     """Raises ValueError, with the cause."""
@@ -29,14 +31,16 @@ def names(text: str) -> list[str]:
 
 
 def check(arguments: Json, schema: Json) -> None:
-    error = next(validator(schema).iter_errors(arguments), None)
-    if error is not None:
+    try:
+        validator(schema).validate(arguments)  # `iter_errors` would first make them all
+    except jsonschema_rs.ValidationError as error:
         where = ".".join(map(str, ("args", *error.instance_path)))
-        raise ValueError(f"{where}: {error.message}"[:300])
+        raise ValueError(f"{where}: {error.message}"[:300]) from None
 
 
 def validator(schema: Json) -> Any:
-    return _compile(msgspec.json.encode(schema))
+    encoded = msgspec.json.encode(schema)
+    return (_compile if len(encoded) <= _CACHED_BYTES else _compile.__wrapped__)(encoded)
 
 
 def leaves(value: Any, *, keys: bool = True) -> Iterator[str | int | float]:

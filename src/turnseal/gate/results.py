@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from turnseal import limits
 from turnseal.gate.values import Value, key
 from turnseal.parsing import compose_yaml, load_strict_json, unique_keys
 
@@ -19,11 +20,11 @@ def parse(text: str) -> Any:
     text = text.strip()
     try:
         if not text.startswith(("{", "[", "(")) and not _REPR.match(text):
-            return _from_text(text)
+            return _from_text(_unless_long(text))
         try:
             return load_strict_json(text)
         except ValueError:
-            return _from_python(ast.parse(text, mode="eval").body)
+            return _from_python(ast.parse(_unless_long(text), mode="eval").body)
     except (ValueError, SyntaxError, RecursionError, MemoryError, yaml.YAMLError):
         return None
 
@@ -48,6 +49,13 @@ def field(data: Any, path: tuple[str, ...]) -> Iterator[Value]:
         yield from data
     elif data is not None and not path:
         yield data
+
+
+def _unless_long(text: str) -> str:
+    """Each value of YAML or Python takes up to a kilobyte while it is parsed."""
+    if len(text) > limits.LITERAL_CHARS:
+        raise ValueError("it is too long")
+    return text
 
 
 def _from_text(text: str) -> Any:

@@ -88,7 +88,7 @@ def encode_messages(messages: list[Message], *, instructions: bool) -> Json:
     if instructions:
         request["instructions"], messages = messages[0].text, messages[1:]
     for message in messages:
-        if not (message.format or message.parts or message.calls or message.call_id):
+        if not (message.format or message.parts or message.calls or message.role == "tool"):
             items.append({"role": message.role, "content": message.text})
         elif message.role == "assistant":
             items += encode_answer(message, lambda text: {"role": "assistant", "content": text})
