@@ -59,7 +59,10 @@ def database_state(guard):
     with guard.core.store.transaction(write=False) as tx:
         if guard.core.store.embedded:
             return {}, tx.one("PRAGMA page_count")[0] * tx.one("PRAGMA page_size")[0], 0
-        pids = tx.all("SELECT pid FROM pg_stat_activity WHERE datname = current_database()")
+        pids = tx.all(
+            "SELECT pid FROM pg_stat_activity"
+            " WHERE datname = current_database() AND backend_type = 'client backend'"
+        )
         size, log = tx.one(
             "SELECT pg_database_size(current_database()), pg_current_wal_lsn() - '0/0'"
         )
@@ -79,6 +82,7 @@ def throughput(deployment, layout, tenants, turns):
         times = uvloop.run(load(ports, keys, turns))
         seconds, cpu = time.perf_counter() - start, sum(map(cpu_seconds, pids)) - cpu
         after, new_size, new_log = database_state(guard)
+    assert backends.keys() <= after.keys(), "a connection closed, and its CPU time went with it"
     theirs = sum(used - backends.get(pid, 0) for pid, used in after.items())
     return [
         f"{turns / seconds:,.0f}",

@@ -47,7 +47,8 @@ class _Connection(psycopg.Connection[Any]):
 def connect(url: URL) -> Engine:
     engine = sqlalchemy.create_engine(
         url,
-        pool_size=10,
+        pool_size=16,
+        max_overflow=0,  # those would be opened and closed again and again under load
         pool_timeout=waiting.SECONDS,
         pool_reset_on_return=None,
         pool_recycle=clock.DOUBT - 60,  # so that a jump is checked before it is believed
