@@ -38,6 +38,13 @@ NO_LINKS = str.maketrans(".:/@", "    ")  # or the mail would wait for approval
 CONFIG = {"tools": {"read": {"effect": "read"}, "send": SEND}}
 MEMORY = {"memory": {"enabled": True, "extract": False}}
 TURNSEAL = [sys.executable, "-m", "turnseal"]
+# A child's peak memory starts at its parent's, so a small process stands between.
+METER = """
+import resource, subprocess, sys
+assert subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL) in (0, 1)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
+"""
 rng, serial = random.Random(0), itertools.count()
 
 
@@ -66,14 +73,14 @@ def library(folder):
             yield name, "`achat`", functools.partial(guard.achat, ANA, model=reply)
             yield name, "`chat`, owned", functools.partial(chat, conversation="new")
             yield name, "`chat`, sealed", functools.partial(chat, seal="")
-            yield from ((name, *feature) for feature in gate(guard, all=not detectors))
+            yield from ((name, *feature) for feature in gate(guard, whole=not detectors))
     with Guard(config | MEMORY | {"detectors": False}) as guard:
         memory = guard.memory(ANA)
         yield "Library", "Save a claim", lambda text: memory.save_case_claim(text, evidence="e")
         yield "Library", "Recall by a query", lambda text: memory.recall(query=text)
 
 
-def gate(guard, *, all):
+def gate(guard, *, whole):
     """The same code runs against a local guard and a remote one."""
 
     @guard.tool
@@ -90,7 +97,7 @@ def gate(guard, *, all):
 
     with guard.session(ANA) as session:
         session.user_said(f"Write to {ADDRESS}.")
-        if all:
+        if whole:
             yield "`@guard.tool`, arguments", lambda text: send(ADDRESS, text.translate(NO_LINKS))
             yield "`@guard.tool`, async", lambda text: asend(ADDRESS, text.translate(NO_LINKS))
             yield "`@guard.tool`, result", read
@@ -105,7 +112,7 @@ def server(folder, pids):
         headers = {"Authorization": f"Bearer {gateway.KEY}", "X-Turnseal-User": "ana"}
         pids.append(pid)
         with contextlib.closing(RemoteGuard(url, gateway.KEY)) as remote:
-            yield from (("Remote guard", *feature) for feature in gate(remote, all=True))
+            yield from (("Remote guard", *feature) for feature in gate(remote, whole=True))
         with httpx.Client(base_url=url, headers=headers) as client:
 
             def post(path, body):
@@ -184,10 +191,9 @@ async def time_features(parts, chars, folder):
 def run(words, folder, **env):
     """CPU seconds, seconds on the clock, and the largest process's megabytes."""
     start = time.perf_counter()
-    with subprocess.Popen(words, cwd=folder, env=os.environ | env, stdout=subprocess.DEVNULL) as it:
-        _, status, used = os.wait4(it.pid, 0)
-    assert os.waitstatus_to_exitcode(status) in (0, 1), words
-    return used.ru_utime + used.ru_stime, time.perf_counter() - start, used.ru_maxrss / 1024
+    words = [sys.executable, "-c", METER, *words]
+    cpu, kilobytes = subprocess.check_output(words, cwd=folder, env=os.environ | env).split()
+    return float(cpu), time.perf_counter() - start, int(kilobytes) / 1024
 
 
 def write_rows(path, count):
@@ -232,6 +238,8 @@ def main():
     parser.add_argument("parts", nargs="*", default=["library", "server", "scanners", "commands"])
     parser.add_argument("--chars", type=int, default=150, help="the smallest input's length")
     args = parser.parse_args()
+    if unknown := {*args.parts} - {"library", "server", "scanners", "commands", "files"}:
+        parser.error(f"there is no part called {unknown.pop()}")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "turnseal.yml").write_text(json.dumps(CONFIG))
