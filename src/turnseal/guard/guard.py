@@ -25,6 +25,7 @@ from turnseal.guard.memory import Memory
 from turnseal.guard.operator import Operator
 from turnseal.guard.repair import Repair
 from turnseal.guard.reply import Reply
+from turnseal.guard.session import QUICK_CHARS
 from turnseal.guard.turn import Turn
 from turnseal.guard.upkeep import Upkeep
 from turnseal.history import owned
@@ -163,7 +164,8 @@ class Guard(Gatekeeper):
         **options: Unpack[Options],
     ) -> Reply:
         run = self.core.run
-        turn = await run(functools.partial(self.begin, who, messages, **options))
+        small = isinstance(messages, str) and len(messages) < QUICK_CHARS
+        turn = await run(functools.partial(self.begin, who, messages, **options), small=small)
         if turn.reply:
             return turn.reply
         try:
@@ -171,7 +173,8 @@ class Guard(Gatekeeper):
         except Exception as error:
             await run(functools.partial(turn.abort, type(error).__name__))
             raise
-        return await run(functools.partial(turn.finish, answer))
+        size = len(answer.text) + sum(len(call.arguments) for call in answer.calls)
+        return await run(functools.partial(turn.finish, answer), small=size < QUICK_CHARS)
 
     def begin(self, who: Who, messages: Messages, **options: Unpack[Options]) -> Turn:
         for name in options.keys() - Options.__annotations__:
@@ -215,7 +218,7 @@ def _check_models(core: Core) -> None:
     """A missing model must be noticed now, and not by the first user."""
     core.screen  # noqa: B018
     memory = core.config.memory
-    if core.memory_model("the request's") is None and memory.enabled and memory.extract:
+    if memory.enabled and memory.extract and core.memory_model("the request's") is None:
         raise ConfigError("Memory extracts with a model: set `memory.model`, or `extract: false`.")
 
 

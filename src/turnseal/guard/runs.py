@@ -8,11 +8,18 @@ from typing import Any
 from turnseal.errors import ConfigError, Denied, Stopped, TurnsealError
 from turnseal.guard import reply as wording
 from turnseal.guard.actions import Call
-from turnseal.guard.session import ENTERED, as_text, current, encode, forget_pauses, stop_listening
+from turnseal.guard.session import (
+    ENTERED,
+    QUICK_CHARS,
+    as_text,
+    current,
+    encode,
+    forget_pauses,
+    stop_listening,
+)
 from turnseal.parsing import Json
 
 _log = logging.getLogger("turnseal")
-_QUICK_CHARS = 16_000  # a longer text is indexed in a thread, so that the event loop goes on
 _REFUSED = ("rejected", "skipped", "timed_out")
 
 
@@ -25,7 +32,7 @@ def hear(prompt: str) -> None:
 
 
 async def ahear(prompt: str) -> None:
-    await current("The agent").run(lambda: hear(prompt), small=len(prompt) < _QUICK_CHARS)
+    await current("The agent").run(lambda: hear(prompt), small=len(prompt) < QUICK_CHARS)
 
 
 def proceed() -> None:
@@ -125,7 +132,7 @@ class Attempt:
 
     async def aread(self, result: Any) -> str | None:
         text = as_text(result)
-        return await self.session.run(lambda: self.read(text), small=len(text) < _QUICK_CHARS)
+        return await self.session.run(lambda: self.read(text), small=len(text) < QUICK_CHARS)
 
     def _pause_for(self, approval: str) -> str:
         """Identical calls are given one approval, which is good for one run. So only one pauses."""

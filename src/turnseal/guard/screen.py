@@ -1,6 +1,5 @@
 """The detectors' part in a turn. Nothing here can allow anything: it withholds, cuts or scores."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, structs
@@ -145,14 +144,11 @@ def climb(
 
 def _limits(config: Config) -> dict[str, float | None]:
     """Each tool that can be refused, with the lowest upper bound in its `allow`."""
-    limits = {}
-    for tool, rule in config.tools.items():
-        if rule.effect != "read" or rule.allow or rule.require:
-            bounds = re.findall(
-                r"args\S+ *<=? *(\d+(?:\.\d+)?)", rule.allow.source if rule.allow else ""
-            )
-            limits[tool] = min(map(float, bounds), default=None)
-    return limits
+    return {
+        tool: rule.lowest_limit
+        for tool, rule in config.tools.items()
+        if rule.effect != "read" or rule.allow or rule.require
+    }
 
 
 def _flag(name: str, scanner: Scanner, text: str, verdict: Verdict) -> Flag:
