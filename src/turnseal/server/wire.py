@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -112,7 +113,18 @@ async def load(request: Request, data: bytes) -> Json:
     """Parse a body, away from the event loop if it is large."""
     if len(data) <= limits.SMALL_BYTES:
         return parse(data)
-    return await Ticket.of(request).begin(functools.partial(parse, data))
+    return await Ticket.of(request).begin(functools.partial(_parse_large, data))
+
+
+def _parse_large(data: bytes) -> Json:
+    """The decoder holds the GIL, and collections would make it take three times as long."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return parse(data)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def parse(data: bytes) -> Json:
