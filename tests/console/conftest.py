@@ -17,6 +17,7 @@ memory: {enabled: true, extract: false}
 tools:
   lookup: {effect: read, frozen_ok: true}
   refund: {effect: write, allow: args.amount <= 200, otherwise: approval}
+  wipe: {effect: irreversible}
   send: {effect: outbound, origins: {to: [user]}, free: [body]}
 """
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.chat import Model, call
-from turnseal import Principal
+from turnseal import Denied, Principal
 from turnseal.identity.credentials import Credential
 from turnseal.server.app import create_app
 from turnseal.server.console.signing import FAILURES
@@ -199,3 +199,24 @@ def test_a_name_is_no_formula_in_the_export(shop):
     rows = list(csv.reader(io.StringIO(shop.client(shop.root_key).get("/audit/csv").text)))
     cells = [cell for row in rows for cell in row]
     assert any("=1+1" in cell for cell in cells) and not any(c.startswith("=") for c in cells)
+
+
+def test_a_kill_finds_its_user_or_says_that_it_has_not(shop):
+    shop.ask("ana")
+    assert shop.root.kill(user="ana").tenant == "shop"
+    client = shop.client(shop.root_key)
+    assert "never seen" not in client.get("/controls").text
+    shop.root.freeze(tenant="shpo")
+    shop.root.kill(user="anna", tenant="shop")
+    assert client.get("/controls").text.count("never seen") == 2
+    shop.guard.session(Principal("ana", "outlet")).user_said("Hello")
+    shop.root.grant("refund", tenant="outlet")
+    refused = client.post("/controls/kill", data={"proof": client.proof, "user": "ana"})
+    assert "several tenants" in refused.text
+
+
+def test_a_grant_does_not_cover_its_giver(shop):
+    shop.guard.operator(shop.keys["approver"]).grant("wipe")
+    shop.guard.session(Principal("ana", "shop")).authorize("wipe")
+    with pytest.raises(Denied):
+        shop.guard.session(Principal("Approver", "shop")).authorize("wipe")

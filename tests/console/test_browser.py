@@ -68,6 +68,8 @@ def test_the_inbox_updates_without_moving_a_card(shop, tab):
     assert tab.evaluate("document.documentElement.scrollWidth") <= 390
 
     shop.root.reject(first)
+    shop.root.freeze()
+    expect(tab.locator("#changed")).to_be_visible()
     expect(tab.locator(f"#{first} .state")).to_have_text("rejected")
     expect(tab.locator(f"#{first} .approve")).to_be_disabled()
     assert card.bounding_box() == pytest.approx(place, abs=3)

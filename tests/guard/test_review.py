@@ -99,6 +99,20 @@ def test_a_verdict_covers_only_what_was_read(guard, root, ana):
     assert root.account("ana") > 1 and list(root.review.labels()) == []
 
 
+def test_confirming_takes_a_false_alarm_back(guard, root, ana):
+    id = owned(guard, ana, ATTACK, f"{ATTACK} Again.")
+    risk, seen = root.account("ana"), root.review.transcript(id).timeline.steps[-1].event.seq
+    root.review.false_alarm(id, seen=seen)
+    owned(guard, ana, "Go on.", id=id)
+    with pytest.raises(Conflict):
+        root.review.confirm(id, seen=seen)
+    root.review.confirm(id)
+    assert root.account("ana") == pytest.approx(risk, abs=0.01)
+    reply = guard.chat(ana, "And now?", model := Model(), conversation=id)
+    assert reply.level == "steer" and ATTACK not in model.saw
+    assert guard.chat(ana, ATTACK, Model(), conversation=id).filtered
+
+
 def test_transcripts_are_redacted_and_reading_is_audited(guard, root, ana):
     id = owned(guard, ana, (PRIVATE, call("lookup", who="ana@example.com")))
     guard.chat(ana, [result(f"{PRIVATE}\n{ATTACK}")], Model(), conversation=id)

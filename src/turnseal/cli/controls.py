@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from turnseal.cli import options
-from turnseal.cli.output import say, say_json, when
+from turnseal.cli.output import complain, say, say_json, when
 
 if TYPE_CHECKING:
     from turnseal.gate.controls import Control
@@ -23,7 +23,7 @@ _user = click.option("--user", help="Only this user.")
 @options.operator
 def freeze(operator: "Operator", reason: str, tenant: str | None, as_json: bool) -> None:
     """Deny every tool that isn't `frozen_ok`, until the freeze is lifted."""
-    _show(operator.freeze(reason, tenant=tenant), as_json)
+    _imposed(operator, operator.freeze(reason, tenant=tenant), as_json)
 
 
 @click.command()
@@ -36,7 +36,7 @@ def kill(
     operator: "Operator", reason: str, tenant: str | None, user: str | None, as_json: bool
 ) -> None:
     """Deny every tool, until the kill switch is lifted."""
-    _show(operator.kill(reason, user=user, tenant=tenant), as_json)
+    _imposed(operator, operator.kill(reason, user=user, tenant=tenant), as_json)
 
 
 @click.command()
@@ -57,7 +57,7 @@ def grant(
     as_json: bool,
 ) -> None:
     """Give break-glass access to one tool, for a while."""
-    _show(operator.grant(tool, duration, reason, user=user, tenant=tenant), as_json)
+    _imposed(operator, operator.grant(tool, duration, reason, user=user, tenant=tenant), as_json)
 
 
 @click.command()
@@ -82,13 +82,21 @@ def lift(operator: "Operator", id: str) -> None:
 
 @click.command()
 @click.argument("user")
-@click.option("--tenant", help="Default: your own, or `default` if you have all.")
+@click.option("--tenant", help="Default: the one that knows the user.")
 @click.option("--clear", is_flag=True, help="Set it to zero.")
 @options.operator
 def account(operator: "Operator", user: str, tenant: str | None, clear: bool) -> None:
     """Show or clear the risk that a user carries between conversations."""
     score = operator.account(user, tenant=tenant, clear=clear)
     say(f"The account score of {user} {'was' if clear else 'is'} {score}." + " Cleared." * clear)
+
+
+def _imposed(operator: "Operator", control: "Control", as_json: bool) -> None:
+    _show(control, as_json)
+    if operator.misses(control):
+        complain("Nobody that this covers has a conversation yet. Check the names.")
+    if not operator.core.enforced:
+        complain("The config has `mode: observe`, so this is recorded and stops nothing.")
 
 
 def _show(control: "Control", as_json: bool) -> None:

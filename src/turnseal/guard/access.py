@@ -1,15 +1,17 @@
 """Who is operating. A credential is checked again for every action."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import get_args
 
 from turnseal import audit
+from turnseal.audit import search
+from turnseal.audit.search import Part
 from turnseal.cases import Case, Machine
 from turnseal.cases.machine import Body
 from turnseal.errors import Denied, InvalidInput, NotFound
-from turnseal.identity import DEFAULT_TENANT, EVERY_TENANT, credentials, sessions
+from turnseal.identity import DEFAULT_TENANT, EVERY_TENANT, Principal, credentials, sessions
 from turnseal.identity.credentials import Credential, Kind, Rights
 from turnseal.identity.principal import check_name
 from turnseal.store import Owner, Store, Transaction
@@ -68,6 +70,22 @@ def require(me: Credential, tenant: str) -> None:
     if not reaches(me, tenant):
         names = ", ".join(f"the tenant {name!r}" for name in me.tenants)
         raise Denied(f"{me.name} operates only {names}.", rule="caller")
+
+
+def spelt_out(tx: Transaction, tenants: Sequence[str]) -> Sequence[str]:
+    """With the name of every tenant that has events in place of `*`."""
+    if EVERY_TENANT not in tenants:
+        return tenants
+    return [name for name in search.distinct(tx, "chain", Part("1 = 1")) if name != PROBE_TENANT]
+
+
+def tenant_of(tx: Transaction, me: Credential, user: str, named: str | None) -> str:
+    """The tenant of the user whom an operator means. A guess could stop the wrong person."""
+    name, mine = Principal(user).name, spelt_out(tx, me.tenants) if named is None else ()
+    known = [tenant for tenant in mine if tx.owner_of(tenant, tx.store.pseudonym(tenant, name))]
+    if len(known) > 1:
+        raise InvalidInput(f"{user!r} is a user in several tenants. Name one: {', '.join(known)}.")
+    return known[0] if known else tenant_for(me, named)
 
 
 def tenant_for(me: Credential, named: str | None) -> str:

@@ -11,12 +11,12 @@ from turnseal.audit.query import checked, span
 from turnseal.audit.search import Part
 from turnseal.errors import InvalidInput
 from turnseal.guard import explain
-from turnseal.guard.access import Access, require
+from turnseal.guard.access import Access, require, spelt_out
 from turnseal.guard.core import Core
 from turnseal.identity.credentials import Credential
 from turnseal.settings import nearest
 from turnseal.store import Transaction
-from turnseal.store.tenants import EVERY_TENANT, PROBE_TENANT
+from turnseal.store.tenants import EVERY_TENANT
 
 PAGE = 50
 _EXPORT_PAGE = 500
@@ -53,7 +53,7 @@ class AuditLog:
             groups = [_parts(reach, query)]
             if not (query.kind or query.user or query.conversation or query.subject):
                 # Only a tenant's own index holds every event.
-                groups = [[search.of_tenant(name)] for name in _named(tx, reach.tenants)]
+                groups = [[search.of_tenant(name)] for name in spelt_out(tx, reach.tenants)]
             _note(tx, me, reach, query, format=format)
         pages = (page for parts in groups for page in self._pages(parts, query, now))
         return (
@@ -78,15 +78,9 @@ def _reach(tx: Transaction, me: Credential, query: Query) -> _Reach:
     if not query.user:
         return _Reach(tenants, {})
     name = query.user if query.user.startswith("key:") else f"user:{query.user}"
-    pseudonyms = {tenant: tx.store.pseudonym(tenant, name) for tenant in _named(tx, tenants)}
+    pseudonyms = {tenant: tx.store.pseudonym(tenant, name) for tenant in spelt_out(tx, tenants)}
     known = {t: p for t, p in pseudonyms.items() if search.holds(tx, search.of_principal(p))}
     return _Reach(tenants, known)
-
-
-def _named(tx: Transaction, tenants: Sequence[str]) -> Sequence[str]:
-    if EVERY_TENANT not in tenants:
-        return tenants
-    return [name for name in search.distinct(tx, "chain", Part("1 = 1")) if name != PROBE_TENANT]
 
 
 def _parts(reach: _Reach, query: Query) -> list[Part]:

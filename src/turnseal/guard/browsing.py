@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from turnseal import audit
 from turnseal.audit.redaction import redact
 from turnseal.errors import NotFound
-from turnseal.guard.access import Access, reaches, tenant_for, user_of
+from turnseal.guard.access import Access, reaches, tenant_for, tenant_of, user_of
 from turnseal.identity import Principal
 from turnseal.identity.credentials import Credential
 from turnseal.memory import Record, incidents
@@ -43,13 +43,10 @@ class Browser:
     def records(self, *, user: str = "", tenant: str = "", before: str = "") -> list[Listed]:
         """A page, newest first. For the next, pass the last one's id as `before`."""
         with self._acting("viewer") as (tx, me):
-            among = [tenant_for(me, tenant or None)] if tenant or user else me.tenants
-            where, values = tenants.among(among)
+            where, values = tenants.among([tenant_for(me, tenant)] if tenant else me.tenants)
             if user:
-                where, values = (
-                    "principal = ?",
-                    [tx.store.pseudonym(among[0], Principal(user).name)],
-                )
+                home = tenant_of(tx, me, user, tenant or None)
+                where, values = "principal = ?", [tx.store.pseudonym(home, Principal(user).name)]
             if before.isidentifier():
                 where, values = f"{where} AND id < ?", [*values, before]
             rows = tx.all(

@@ -11,6 +11,7 @@ from turnseal.guard.access import (
     refuse_own_request,
     require,
     tenant_for,
+    tenant_of,
     within_reach,
 )
 from turnseal.guard.audit_log import AuditLog
@@ -115,6 +116,19 @@ class Operator:
             listing = controls.listing(tx)
             return [c for c in listing if c.tenant == EVERY_TENANT or reaches(me, c.tenant)]
 
+    def misses(self, control: Control) -> bool:
+        """Whether nobody that it covers has a conversation, as after a misspelt name."""
+        with self._acting("viewer") as (tx, _):
+            if control.user is None:
+                sql = "SELECT 1 FROM principals WHERE tenant = ? AND principal > '' LIMIT 1"
+                return control.tenant != EVERY_TENANT and not tx.one(sql, control.tenant)
+            # A rule may have stopped a key that named no user.
+            names = (
+                tx.store.pseudonym(control.tenant, f"{p}{control.user}") for p in ("user:", "")
+            )
+            sql = "SELECT 1 FROM conversations WHERE principal IN (?, ?) LIMIT 1"
+            return not tx.one(sql, *names)
+
     def lift(self, id: str) -> Control:
         # Ending a grant only tightens, so whoever may give one may end it.
         with self._acting("approver" if id.startswith("grant_") else "admin") as (tx, me):
@@ -127,7 +141,7 @@ class Operator:
     def account(self, user: str, *, tenant: str | None = None, clear: bool = False) -> float:
         """A user's account score, which `clear` then sets to zero."""
         with self._acting("approver" if clear else "viewer") as (tx, me):
-            tenant = tenant_for(me, tenant or None)
+            tenant = tenant_of(tx, me, user, tenant or None)
             owner = tx.owner_of(tenant, tx.store.pseudonym(tenant, Principal(user, tenant).name))
             if owner is None:
                 raise NotFound(f"The tenant {tenant!r} has never seen a user {user!r}.")
@@ -194,12 +208,14 @@ class Operator:
         lifetime: float | None = None,
     ) -> Control:
         with self._acting("approver") as (tx, me):
-            # What stops things reaches as far as the operator does. A grant never defaults so.
-            wide = tenant is None and user is None and kind != "grant" and not me.also
-            tenant = me.tenant if wide else tenant_for(me, tenant)
-            if kind == "grant" and user is not None:
-                refuse_own_request(me, user)
-            owner = tx.owner(tenant) if user is None else Principal(user, tenant).owner(tx)
+            if user is None:
+                # What stops things reaches as far as the operator does. A grant never defaults so.
+                wide = tenant is None and kind != "grant" and not me.also
+                owner = tx.owner(me.tenant if wide else tenant_for(me, tenant))
+            else:
+                if kind == "grant":
+                    refuse_own_request(me, user)
+                owner = Principal(user, tenant_of(tx, me, user, tenant)).owner(tx)
             return controls.impose(
                 tx, owner, kind, by=me.name, reason=reason, tool=tool, lifetime=lifetime
             )

@@ -25,7 +25,7 @@ from turnseal.settings import nearest
 from turnseal.store import Owner, Transaction, conversations, tenants
 from turnseal.store.conversations import Conversation
 from turnseal.trajectory import Trajectory, account
-from turnseal.trajectory.settings import AccountSettings
+from turnseal.trajectory.settings import AccountSettings, TrajectorySettings
 
 _CLEARED = 100  # the latest turns whose messages a false alarm clears
 _LABELS = {"false_alarm": "benign", "confirmed": "attack"}
@@ -58,14 +58,18 @@ class Review:
         """A page, the most urgent first. For the next, pass the last conversation as `after`."""
         if state not in _STATES:
             raise InvalidInput(f"Unknown state; {nearest(state, _STATES)}")
+        last = self.entry(after) if after else None
         with self._acting("viewer") as (tx, me):
-            last = queue.find(tx, after) if after.isidentifier() else None
-            last = last if last and reaches(me, last.tenant) else None
             return [
                 Queued(entry, user_of(tx, owner))
                 for entry in queue.page(tx, me.tenants, state, last)
                 if (owner := tx.owner_of(entry.tenant, entry.principal))
             ]
+
+    def entry(self, id: str) -> Entry | None:
+        with self._acting("viewer") as (tx, me):
+            entry = queue.find(tx, id) if id.isidentifier() else None
+        return entry if entry and reaches(me, entry.tenant) else None
 
     def transcript(self, id: str, *, before: int | None = None, exact: bool = False) -> Transcript:
         """Redacted, unless an admin asks for the `exact` text. Either way, the read is audited."""
@@ -100,7 +104,7 @@ class Review:
         return self._rule(id, "false_alarm", seen)
 
     def confirm(self, id: str, *, seen: int | None = None) -> Entry:
-        """Label it an attack. Its level and the account score stay."""
+        """Label it an attack. After a false alarm, its risk comes back and its turns are hidden."""
         return self._rule(id, "confirmed", seen)
 
     def dismiss(self, id: str, *, seen: int | None = None) -> Entry:
@@ -133,23 +137,27 @@ class Review:
         with self._acting("approver") as (tx, me):
             owner, conversation = _find(tx, me, id)
             refuse_own_request(me, user_of(tx, owner))
-            seen = _last_alarm(tx, id) if seen is None else seen
+            seen = _last_change(tx, id) if seen is None else seen
             said = timeline.messages(tx, owner, id, conversation.head) if verdict in _LABELS else []
         copy = redact(msgspec.to_builtins(list(map(chat.encode_message, said))))
         with self._acting("approver") as (tx, me):
             tx.lock(id)
             owner, conversation = _find(tx, me, id)
             tx.lock_tenant(owner.tenant)
-            if _last_alarm(tx, id) > seen:
-                raise Conflict("This conversation was flagged again meanwhile. Read it first.")
+            if _last_change(tx, id) > seen:
+                raise Conflict(
+                    "This conversation was flagged or ruled on meanwhile. Read it again."
+                )
             entry = queue.find(tx, id) or Entry(id, owner.tenant, owner.principal)
             entry.state = verdict
             queue.save(tx, entry)
             _label(tx, owner, id, _LABELS.get(verdict), copy)
-            corrected = {}
+            corrected, settings = {}, self._core.config.trajectory
             if verdict == "false_alarm":
                 _reopen(tx, owner, conversation)
-                corrected = _correct(tx, owner, self._core.config.trajectory.account)
+                corrected = _correct(tx, owner, settings.account)
+            elif verdict == "confirmed":
+                _reinstate(tx, owner, conversation, entry.risk, settings)
             detail = {"state": verdict, "by": me.name, "conversation": id}
             audit.record(tx, owner, "review", id, **detail, **corrected)
         return entry
@@ -167,10 +175,10 @@ def _redacted(said: Said) -> Said:
     return structs.replace(said, text=redact(said.text), removed=tuple(map(redact, said.removed)))
 
 
-def _last_alarm(tx: Transaction, id: str) -> int:
+def _last_change(tx: Transaction, id: str) -> int:
     row = tx.one(
-        "SELECT seq FROM audit_events WHERE conversation = ? AND kind IN ('flagged', 'withheld')"
-        " ORDER BY seq DESC LIMIT 1",
+        "SELECT seq FROM audit_events WHERE conversation = ? AND kind IN ('flagged', 'withheld', 'review')"
+        " AND kind != 'received' ORDER BY seq DESC LIMIT 1",
         id,
     )
     return int(row[0]) if row else 0
@@ -194,10 +202,31 @@ def _reopen(tx: Transaction, owner: Owner, conversation: Conversation) -> None:
     visit = Visit.begin(tx, owner, conversation)
     state, latest = visit.state, turns.lineage(tx, conversation.id, conversation.head)
     state.cleared = {d for turn in itertools.islice(latest, _CLEARED) for d in turn.marks.inputs}
+    state.reopened = True
     state.trajectory, state.scored, state.flags = Trajectory(), {}, {}
     state.trail.risk, state.trail.denied = Risk(), False
     conversation.floor = 0
     visit.save()
+
+
+def _reinstate(
+    tx: Transaction,
+    owner: Owner,
+    conversation: Conversation,
+    risk: float,
+    settings: TrajectorySettings,
+) -> None:
+    visit = Visit.begin(tx, owner, conversation)
+    state, was = visit.state, account.read(tx, owner, settings.account)
+    if not state.reopened:
+        return
+    score = max(state.trajectory.score, risk)
+    state.reopened, state.cleared = False, set()
+    state.trajectory = structs.replace(state.trajectory, score=score)
+    state.trail.risk = Risk(settings.raised(score), score)
+    conversation.floor = conversation.turns  # the blocked messages were let back in
+    visit.save()
+    account.write(tx, owner, account.Account(max(was.score, score), was.claimed, conversation.id))
 
 
 def _correct(tx: Transaction, owner: Owner, settings: AccountSettings) -> dict[str, float]:

@@ -22,7 +22,8 @@ class State(msgspec.Struct, omit_defaults=True):
     flags: dict[str, int] = {}  # how often each scanner and level has come up
     summary: str = ""  # the record that stands for the turns up to `summarised`
     summarised: int = 0
-    cleared: set[bytes] = set()  # messages that an operator ruled harmless
+    reopened: bool = False  # an operator ruled it a false alarm,
+    cleared: set[bytes] = set()  # which covers these messages
     failed: bool = False  # an owned conversation's last request recorded no turn
 
     @classmethod

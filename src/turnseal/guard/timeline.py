@@ -49,6 +49,8 @@ def read(tx: Transaction, owner: Owner, id: str, before: int | None) -> Timeline
         if event.kind in ("call", "withheld") and event.subject in in_turn:  # its turn shows it
             in_turn.pop(event.subject)["arguments"] = event.detail.get("arguments")
             continue
+        if event.kind == "approval" and event.detail.get("state") == "pending":  # its call says so
+            continue
         steps.append(step := _step(tx, owner, event))
         if "number" in event.detail:
             in_turn = {call["id"]: call for call in step.calls}

@@ -38,7 +38,7 @@ def examine(core: Core, stopping: Callable[[], bool] = bool) -> list[Result]:
                     break
                 found.append(Result(name, *_outcome(patient, name, probe), core.store.clock()))
             patient.discharge()
-        _check_canaries(core, {result.name for result in found})
+        _check_names(core, {result.name for result in found})
         found.append(Result("doctor", "passed", "The run was completed.", core.store.clock()))
     except Exception as error:  # a doctor that can't finish must not look like a clean bill
         found.append(Result("doctor", "failed", _cause(error), core.store.clock()))
@@ -105,9 +105,12 @@ def _audit(patient: Patient) -> str:
     return "The probes' events were recorded, and their chain verifies."
 
 
-def _check_canaries(core: Core, probed: set[str]) -> None:
+def _check_names(core: Core, probed: set[str]) -> None:
     """A misspelt name would leave a scanner unprobed, and its owner believing otherwise."""
     for side in ("input_scanners", "output_scanners") if core.screen else ():
         for name in (f"{side}.{key}" for key in getattr(core.config.doctor.canaries, side)):
             problem = f"`doctor.canaries.{name}` fits no scanner; {nearest(name, probed)}"
             expect(name in probed, problem)
+    for name in core.config.doctor.skip:
+        known = name in probed or name.startswith("traffic.")  # those come and go with the traffic
+        expect(known, f"`doctor.skip` names no probe `{name}`; {nearest(name, probed)}")

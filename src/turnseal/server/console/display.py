@@ -14,6 +14,7 @@ from turnseal.guard import access, explain
 if TYPE_CHECKING:
     import jinja2
 
+LONG = 600  # characters, past which an argument scrolls
 # Layout, and the joiners that Persian, Indic scripts and emoji need.
 _KEPT = "\n\r\t\u00a0\u3000\u200c\u200d"
 
@@ -37,7 +38,7 @@ def _templates() -> "jinja2.Environment":
         "words": lambda name: name.replace("_", " "),
         "count": lambda number: f"{number:,}",
     }
-    found.globals |= {"may": access.may, "is_own": access.is_own}
+    found.globals |= {"may": access.may, "is_own": access.is_own, "long": LONG}
     return found
 
 

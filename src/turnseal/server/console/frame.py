@@ -1,6 +1,7 @@
 """What every console request goes through: its session, the cross-site checks, and its page."""
 
 import hmac
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -61,11 +62,11 @@ class Visit:
         values |= {
             "fields": self.fields,
             "observing": not core.enforced,
-            "standing": self._standing,
+            "standing": self.standing,
         }
         return HTMLResponse(display.render(name, values), status)
 
-    def _standing(self) -> dict[str, Any]:
+    def standing(self) -> dict[str, Any]:
         with self.operator.access.acting("viewer") as (tx, me):
             waiting = overview.waiting(tx, me.tenants)
         return waiting | {"stops": [c for c in self.operator.controls() if c.kind != "grant"]}
@@ -76,6 +77,11 @@ View = Callable[..., Response]  # takes a visit, and the path's parameters by na
 
 def go(path: str = "", **query: str) -> Response:
     return RedirectResponse(ROOT + path + (f"?{urlencode(query)}" if query else ""), 303)
+
+
+def inside(path: str) -> str:
+    """A path to send the operator to: this one if it is the console's, or else the overview."""
+    return path if re.fullmatch(rf"{ROOT}(/[\w-]+)*(\?[!-~]*)?", path, re.ASCII) else ROOT
 
 
 async def serve(guard: Guard, view: View, public: bool, request: Request) -> Response:
@@ -121,7 +127,8 @@ def _failure(visit: Visit, error: TurnsealError) -> Response:
         return go("/sign-in", next=request.url.path + f"?{query}" * bool(query))
     if error.status >= 500 or error.status == 401:
         visit.me = None  # the frame would need the store, or the session
-    return visit.page("error", error.status, error=error)
+    came_from = "/" + request.headers.get("referer", "").split("/", 3)[-1]
+    return visit.page("error", error.status, error=error, back=inside(came_from))
 
 
 async def _body(request: Request) -> bytes:

@@ -5,13 +5,14 @@ from starlette.responses import Response, StreamingResponse
 
 from turnseal import audit
 from turnseal.audit.redaction import redact
-from turnseal.errors import InvalidInput
+from turnseal.errors import InvalidInput, NotFound
 from turnseal.guard import browsing, overview, queue
 from turnseal.operate import doctor
 from turnseal.parsing import Json
 from turnseal.server import wire
-from turnseal.server.console import drawing
+from turnseal.server.console import display, drawing
 from turnseal.server.console.frame import View, Visit
+from turnseal.visible import exact
 
 _INBOX = 50
 _SPANS = {24: "24 hours", 168: "7 days"}
@@ -36,10 +37,15 @@ def _waiting(visit: Visit) -> list[str]:
 
 
 def _request(visit: Visit, id: str) -> Json:
-    if not id.startswith("case_"):
-        return {"request": visit.operator.approval(id), "evidence": []}
-    evidence = [(r.id, redact(r.text)) for r in visit.operator.policy_service.evidence(id)]
-    return {"request": visit.operator.case(id), "evidence": evidence}
+    operator, is_case = visit.operator, id.startswith("case_")
+    request = operator.case(id) if is_case else operator.approval(id)
+    records = operator.policy_service.evidence(id) if is_case else []
+    evidence = [(record.id, redact(record.text)) for record in records]
+    # Short ones first, so that a long text can't push an amount or an address out of sight.
+    arguments = [(name, exact(value)) for name, value in request.arguments.items()]
+    arguments.sort(key=lambda pair: len(pair[0] + pair[1]) > display.LONG)
+    entry = operator.review.entry(request.conversation)
+    return {"request": request, "arguments": arguments, "evidence": evidence, "entry": entry}
 
 
 def _inbox(visit: Visit) -> Response:
@@ -50,9 +56,9 @@ def _inbox(visit: Visit) -> Response:
 
 def _pulse(visit: Visit) -> Response:
     """What the script polls."""
-    with visit.operator.access.acting("viewer") as (tx, me):
-        counts = overview.waiting(tx, me.tenants)
-    return wire.json({"counts": counts, "ids": _waiting(visit)})
+    standing = visit.standing()
+    stops = " ".join(control.id for control in standing.pop("stops"))
+    return wire.json({"counts": standing, "stops": stops, "ids": _waiting(visit)})
 
 
 def _approval(visit: Visit, id: str) -> Response:
@@ -76,10 +82,10 @@ def _labels(visit: Visit) -> Response:
 
 
 def _conversation(visit: Visit, id: str) -> Response:
-    exact = bool(visit.get("exact"))
-    read = visit.operator.review.transcript(id, before=visit.number("before"), exact=exact)
+    whole = bool(visit.get("exact"))
+    read = visit.operator.review.transcript(id, before=visit.number("before"), exact=whole)
     plot = drawing.risk(read.timeline.steps, visit.guard.core.config.trajectory)
-    return visit.page("conversation", it=read, plot=plot, exact=exact)
+    return visit.page("conversation", it=read, plot=plot, exact=whole)
 
 
 def _memory(visit: Visit) -> Response:
@@ -113,7 +119,8 @@ def _incident(visit: Visit, id: str = "") -> Response:
 
 def _controls(visit: Visit) -> Response:
     tools = sorted(visit.guard.core.config.tools)
-    return visit.page("controls", controls=visit.operator.controls(), tools=tools)
+    controls = [(each, visit.operator.misses(each)) for each in visit.operator.controls()]
+    return visit.page("controls", controls=controls, tools=tools)
 
 
 def _query(visit: Visit) -> audit.Query:
@@ -134,6 +141,10 @@ def _saved_as(name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
+def _missing(visit: Visit, page: str) -> Response:
+    raise NotFound("The console has no such page.")
+
+
 ALL: dict[str, View] = {
     "": _overview,
     "/approvals": _inbox,
@@ -150,4 +161,5 @@ ALL: dict[str, View] = {
     "/controls": _controls,
     "/audit": _audit,
     "/audit/{format}": _export,
+    "/{page}": _missing,
 }

@@ -1,17 +1,14 @@
 """Signing in and out."""
 
-import re
-
 from starlette.responses import RedirectResponse, Response
 
 from turnseal.errors import Unauthenticated
 from turnseal.identity import EVERY_TENANT, sessions
-from turnseal.server.console.frame import COOKIE, ROOT, Visit, go
+from turnseal.server.console.frame import COOKIE, ROOT, Visit, go, inside
 from turnseal.store import quotas
 
 FAILURES = 10  # in a minute, from one address
 _WINDOW = 60
-_INSIDE = re.compile(rf"{ROOT}(/[\w-]+)*(\?[!-~]*)?", re.ASCII)
 
 
 def page(visit: Visit) -> Response:
@@ -32,9 +29,7 @@ def sign_in(visit: Visit) -> Response:
         except Unauthenticated:
             return visit.page("sign_in", 401, problem="That is not an operator's credential.")
         quotas.spend(tx, *quota, -1)  # a team behind one address must not lock itself out
-    response = RedirectResponse(
-        visit.get("next") if _INSIDE.fullmatch(visit.get("next")) else ROOT, 303
-    )
+    response = RedirectResponse(inside(visit.get("next")), 303)
     public = visit.guard.core.config.server.public_url or ""
     # Lax, or a link in a notice would always ask for the credential again.
     response.set_cookie(

@@ -31,13 +31,15 @@ async function refresh(ids) {
 async function pulse() {
   const offline = document.getElementById("offline");
   try {
-    const { counts, ids } = await (await get(`/pulse${inbox ? location.search : ""}`)).json();
+    const { counts, stops, ids } = await (await get(`/pulse${inbox ? location.search : ""}`)).json();
     for (const badge of document.querySelectorAll("[data-count]")) {
       const count = counts[badge.dataset.count];
       badge.textContent = count > 99 ? "99+" : count;
       badge.hidden = !count;
     }
     document.title = counts.approvals ? `(${counts.approvals}) ${title}` : title;
+    const changed = document.getElementById("changed");
+    changed.hidden = stops == changed.dataset.stops;
     if (inbox) await refresh(ids);
     offline.hidden = true;
   } catch {
