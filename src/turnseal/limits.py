@@ -19,6 +19,12 @@ NAME_CHARS = 512  # a user, tenant or tool
 PENDING_APPROVALS = 1_000  # for one principal; and as many open cases
 CLAIM_CHARS = 16_000
 SUMMARY_CHARS = 100_000
+CLAIMS_PER_TURN = 16
+GRANT_SECONDS = 86400
+FORM_BYTES = 2**16
+SIGN_IN_FAILURES = 10  # in a minute, from one address
+MCP_PAGES = 1000
+MCP_QUESTIONS = 100
 
 # For each worker. These are the defaults of the `server` settings with the same names.
 MAX_REQUESTS = 4096

@@ -8,8 +8,8 @@ import pytest
 from tests.chat import Model, call
 from turnseal import Denied, Principal
 from turnseal.identity.credentials import Credential
+from turnseal.limits import SIGN_IN_FAILURES as FAILURES
 from turnseal.server.app import create_app
-from turnseal.server.console.signing import FAILURES
 
 ANA = Principal("ana-canary", "shop")
 OPEN = {"/readyz", "/healthz", "/metrics", "/console/sign-in", "/console/static"}

@@ -7,12 +7,7 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
-
-def plain(value: object) -> str:
-    text = str(value)
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+from turnseal.visible import plain
 
 
 def say(text: str) -> None:

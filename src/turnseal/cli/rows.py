@@ -73,8 +73,9 @@ def _current(message: Any) -> Any:
     if not isinstance(message, dict):
         return message
     message = dict(message)
-    if call := message.pop("function_call", None):
-        message["tool_calls"] = [*(message.get("tool_calls") or ()), {"function": call}]
+    calls = message.get("tool_calls") or []
+    if (call := message.pop("function_call", None)) and isinstance(calls, list):
+        message["tool_calls"] = [*calls, {"function": call}]
     if str(message.get("role")).lower() in ("function", "tool"):
         message |= {"role": "tool", "tool_call_id": message.get("tool_call_id") or ""}
         if isinstance(message.get("content"), dict):

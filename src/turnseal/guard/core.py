@@ -24,7 +24,7 @@ from turnseal.history import turns
 from turnseal.identity import Caller, Principal
 from turnseal.identity.sources import Source
 from turnseal.memory.summaries import Ask
-from turnseal.store import Store, Transaction, conversations
+from turnseal.store import Store, Transaction, conversations, waiting
 from turnseal.trajectory import account
 
 T = TypeVar("T")
@@ -113,4 +113,12 @@ class Core:
 
     async def run(self, step: Callable[[], T], *, small: bool = False) -> T:
         """Run a step from async code. A thread would cost more than the quickest steps do."""
-        return step() if small and self._quick else await asyncio.to_thread(step)
+        if small and self._quick:
+            waiting.hurried.set(True)
+            try:
+                return step()
+            except waiting.Busy:  # waiting here would stop every stream
+                pass
+            finally:
+                waiting.hurried.set(False)
+        return await asyncio.to_thread(step)

@@ -179,7 +179,7 @@ class Memory:
                 with contextlib.suppress(Denied):
                     kept.append(writer("model").preference(name, value))
             claims = [claim for claim in proposed.claims or () if isinstance(claim, str)]
-            for claim in claims[: proposals.MOST]:
+            for claim in claims[: limits.CLAIMS_PER_TURN]:
                 quoted = proposals.quotation(claim, said)
                 with contextlib.suppress(Denied, InvalidInput):
                     kept.append(writer("user" if quoted else "model").claim(quoted or claim))

@@ -1,6 +1,6 @@
 """What operators do."""
 
-from turnseal import audit
+from turnseal import audit, limits
 from turnseal.errors import Denied, InvalidInput, NotFound
 from turnseal.gate import Approval, approvals, controls
 from turnseal.gate.approvals import Verdict
@@ -25,8 +25,6 @@ from turnseal.identity.credentials import Credential
 from turnseal.settings import nearest, seconds
 from turnseal.store import Store
 from turnseal.trajectory import account
-
-_LONGEST_GRANT = 86400
 
 
 def first_operator(store: Store, name: str) -> str:
@@ -107,7 +105,7 @@ class Operator:
             lifetime = seconds(duration)
         except ValueError as error:
             raise InvalidInput(f"{error}.") from None
-        if lifetime > _LONGEST_GRANT:
+        if lifetime > limits.GRANT_SECONDS:
             raise InvalidInput("A grant lasts at most 24h.")
         return self._impose("grant", reason, tenant, user, tool, lifetime)
 

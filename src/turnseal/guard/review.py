@@ -177,8 +177,8 @@ def _redacted(said: Said) -> Said:
 
 def _last_change(tx: Transaction, id: str) -> int:
     row = tx.one(
-        "SELECT seq FROM audit_events WHERE conversation = ? AND kind IN ('flagged', 'withheld', 'review')"
-        " AND kind != 'received' ORDER BY seq DESC LIMIT 1",
+        "SELECT seq FROM audit_events WHERE conversation = ? AND kind != 'received'"
+        " AND kind IN ('flagged', 'withheld', 'review') ORDER BY seq DESC LIMIT 1",
         id,
     )
     return int(row[0]) if row else 0

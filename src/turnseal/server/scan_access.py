@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from starlette.requests import Request
 
-from turnseal.errors import RateLimited as RateLimited
 from turnseal.guard import Guard
 from turnseal.guard.actions import only
 from turnseal.guard.vault import StoredVault

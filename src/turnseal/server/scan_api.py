@@ -14,14 +14,14 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from turnseal.audit.tallies import Tallies
-from turnseal.errors import Denied, InvalidInput, TurnsealError, Unavailable
+from turnseal.errors import Denied, InvalidInput, RateLimited, TurnsealError, Unavailable
 from turnseal.guard import Guard
 from turnseal.parsing import Json
 from turnseal.scanners import Scanner, scan_conversation, scan_output, scan_prompt
 from turnseal.scanners.build import Scanners
 from turnseal.scanners.settings import ScannerSettings
 from turnseal.server import wire
-from turnseal.server.scan_access import Access, RateLimited, ScanClient
+from turnseal.server.scan_access import Access, ScanClient
 from turnseal.store.tenants import EVERY_TENANT
 
 _log = logging.getLogger(__name__)
@@ -165,7 +165,8 @@ async def _alive(request: Request) -> Response:
 def _refusal(error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         error = InvalidInput("The client left before its request was complete.")
-    if not isinstance(error, TurnsealError) or error.status >= 500:
+    ours = not isinstance(error, TurnsealError) or error.status >= 500
+    if ours and not isinstance(error, RateLimited):
         _log.error("A scan failed.", exc_info=error)
     if not isinstance(error, TurnsealError):
         error = TurnsealError("The scan failed, so the text was not let through.")

@@ -66,6 +66,7 @@ class Lender:
                 self._begin()
             else:
                 connection.execute("BEGIN")
+            waiting.hurried.set(False)
             yield connection
         finally:
             try:
@@ -94,14 +95,21 @@ class Lender:
             self._engine.dispose()
 
     def _take(self) -> Any:
-        if not self._lock.acquire(timeout=waiting.SECONDS):
+        hurried = waiting.hurried.get()
+        if not self._lock.acquire(timeout=waiting.MOMENT if hurried else waiting.SECONDS):
+            if hurried:
+                raise waiting.Busy
             raise waiting.failed(f"it was busy for {waiting.SECONDS} seconds")
         return self._connection
 
     def _begin(self) -> None:
         # Only the first request waits a stuck lock out, or each would stall the event loop anew.
         patience, self._stuck = _BRIEF if self._stuck else waiting.SECONDS, True
-        insist(self._connection, "BEGIN IMMEDIATE", patience)
+        try:
+            insist(self._connection, "BEGIN IMMEDIATE", patience)
+        except waiting.Busy:
+            self._stuck = patience == _BRIEF
+            raise
         self._stuck = False
 
 
@@ -118,6 +126,8 @@ def insist(connection: Any, sql: str, seconds: float) -> None:
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                     raise
             waited = time.monotonic() - started
+            if waited > waiting.MOMENT and waiting.hurried.get():
+                raise waiting.Busy
             if waited > seconds:
                 raise waiting.failed("another process keeps it locked")
             time.sleep(min(5e-5 + waited / 20, 0.005))

@@ -28,8 +28,6 @@ Request = types.CallToolRequest | types.ReadResourceRequest | types.GetPromptReq
 CANCELLED: Json = {"action": "cancel"}
 INSTRUCTIONS = "(instructions)"  # pinned beside the tools, under a name that none of them may have
 _AS_SENT: TypeAdapter[Any] = TypeAdapter(Any)  # the SDK has checked it against the protocol
-_PAGES = 1000
-_ROUNDS = 100
 _log = logging.getLogger("turnseal.mcp")
 
 
@@ -77,7 +75,7 @@ class Upstream:
             return []
         items: list[Json] = []
         cursor = None
-        for _ in range(_PAGES):
+        for _ in range(limits.MCP_PAGES):
             try:
                 with self._failures():
                     page = await getattr(client, f"list_{kind}")(cursor=cursor)
@@ -89,18 +87,22 @@ class Upstream:
             items += map(as_json, getattr(page, kind))
             if not (cursor := page.next_cursor):
                 return items
-        raise UpstreamError(f"The server `{self.name}` has over {_PAGES:,} pages of {kind}.")
+        raise UpstreamError(
+            f"The server `{self.name}` has over {limits.MCP_PAGES:,} pages of {kind}."
+        )
 
     async def send(self, request: Request, waiter: Waiter) -> Json:
         """The final result, after any questions. The server's own error is an `MCPError`."""
         self._waiters.append(waiter)
         try:
-            for _ in range(_ROUNDS):
+            for _ in range(limits.MCP_QUESTIONS):
                 result = await self._round(request, waiter)
                 if result.get("resultType") != "input_required":
                     return result
                 request = await self._answered(request, result, waiter)
-            raise UpstreamError(f"The server `{self.name}` asked for input {_ROUNDS} times.")
+            raise UpstreamError(
+                f"The server `{self.name}` asked for input {limits.MCP_QUESTIONS} times."
+            )
         finally:
             self._waiters.remove(waiter)
             if waiter.stopped:

@@ -11,16 +11,17 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from turnseal.errors import Denied, InvalidInput, TooLarge, TurnsealError, Unauthenticated
+from turnseal import limits
+from turnseal.errors import Denied, InvalidInput, TurnsealError, Unauthenticated
 from turnseal.guard import Guard, overview
 from turnseal.guard.operator import Operator
 from turnseal.identity import sessions
 from turnseal.identity.credentials import Credential
+from turnseal.server import wire
 from turnseal.server.console import display
 
 ROOT = "/console"
 COOKIE = "turnseal_session"
-FORM_BYTES = 2**16
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self';"
     " img-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none';"
@@ -88,8 +89,8 @@ async def serve(guard: Guard, view: View, public: bool, request: Request) -> Res
     token = request.cookies.get(COOKIE, "")
     visit = Visit(guard, request, token, guard.operator(token))
     try:
-        posted = request.method == "POST"
-        visit.fields = _fields(await _body(request) if posted else request.scope["query_string"])
+        form = await wire.read(request, limits.FORM_BYTES) if request.method == "POST" else None
+        visit.fields = _fields(request.scope["query_string"] if form is None else form)
         # Not the threads that scanners queue for, so that an overload can't hide the kill switch.
         response = await run_in_threadpool(_answer, visit, view, public)
     except TurnsealError as error:
@@ -129,14 +130,6 @@ def _failure(visit: Visit, error: TurnsealError) -> Response:
         visit.me = None  # the frame would need the store, or the session
     came_from = "/" + request.headers.get("referer", "").split("/", 3)[-1]
     return visit.page("error", error.status, error=error, back=inside(came_from))
-
-
-async def _body(request: Request) -> bytes:
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > FORM_BYTES:
-            raise TooLarge(f"The form is larger than {FORM_BYTES:,} bytes.")
-    return body
 
 
 def _fields(data: bytes) -> dict[str, str]:

@@ -2,12 +2,12 @@
 
 from starlette.responses import RedirectResponse, Response
 
+from turnseal import limits
 from turnseal.errors import Unauthenticated
 from turnseal.identity import EVERY_TENANT, sessions
 from turnseal.server.console.frame import COOKIE, ROOT, Visit, go, inside
 from turnseal.store import quotas
 
-FAILURES = 10  # in a minute, from one address
 _WINDOW = 60
 
 
@@ -20,7 +20,7 @@ def sign_in(visit: Visit) -> Response:
     address = request.client.host if request.client else ""
     quota = EVERY_TENANT, f"sign-in {store.pseudonym('', address)}", _WINDOW
     with store.transaction() as tx:
-        if quotas.spend(tx, *quota) > FAILURES:
+        if quotas.spend(tx, *quota) > limits.SIGN_IN_FAILURES:
             refused = visit.page("sign_in", 429, problem="Too many tries. Wait for a minute.")
             refused.headers["Retry-After"] = str(_WINDOW - int(tx.now) % _WINDOW)
             return refused
