@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from turnseal import ApprovalRequired, Denied, Principal, Unavailable
-from turnseal.gate import controls
+from turnseal.guard.upkeep import Upkeep
 from turnseal.store import Store
 from turnseal.store.clock import DOUBT, Clock
 
@@ -78,7 +78,7 @@ def test_a_grant_that_ends_unused_is_forgotten_too(guard, admin_key, clock):
     guard.operator(admin_key).grant("drop", "15m")
     guard.operator(admin_key).kill(user="bob")
     clock.ahead = HOUR
-    controls.forget_over(guard.core.store)
+    Upkeep(guard.core).settle_approvals()
     clock.ahead = 0
     assert [control.kind for control in guard.operator(admin_key).controls()] == ["kill"]
 

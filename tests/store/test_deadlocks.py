@@ -54,6 +54,9 @@ class Writer:
         claim = self.guard.memory(self.who).save_case_claim("It broke", evidence="turn-1")
         self.guard.quarantine(claim.id)
 
+    def erase(self):
+        self.guard.erase(self.who)
+
     def rotate(self):
         self.operator.rotate_keys()
 

@@ -63,6 +63,7 @@ def erase(core: Core, principal: Principal, *, by: str) -> None:
     """
     core.background.wait(principal)
     with core.store.transaction(durable=True) as tx:
+        tx.lock_principal(core.store.pseudonym(principal.tenant, principal.name), erasing=True)
         owner = principal.owner(tx)
         tx.lock_tenant(owner.tenant)
         delete(tx, owner.tenant, owner.principal)

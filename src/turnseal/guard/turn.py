@@ -197,6 +197,7 @@ class Turn:
         if conversation.state is None:  # new, so nobody else knows its id
             tx.check_not_erased(owner)
             return Visit.begin(tx, owner, conversation)
+        tx.lock_principal(owner.principal)
         tx.lock(conversation.id)
         visit = Visit.begin(tx, owner, conversations.get(tx, owner, conversation.id))
         visit.place.peers, visit.place.exact = [peer.id for peer in history.peers], history.exact

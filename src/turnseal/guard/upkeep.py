@@ -10,7 +10,7 @@ from collections.abc import Callable
 from turnseal.alerts import destinations, outbox
 from turnseal.alerts.courier import LEASE, Courier
 from turnseal.errors import TurnsealError
-from turnseal.gate import approvals
+from turnseal.gate import approvals, controls
 from turnseal.guard import retention
 from turnseal.guard.core import Core
 
@@ -63,6 +63,7 @@ class Upkeep:
             thread.join(max(self._deadline - time.monotonic(), 0))
 
     def settle_approvals(self) -> None:
+        controls.forget_over(self._store)
         with self._store.transaction(write=False) as tx:
             more = approvals.any_due(tx)
         while more and not self._stopped.is_set():
