@@ -1,6 +1,9 @@
 import base64
 import json
+import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -181,3 +184,12 @@ def test_a_broken_folder_fails_at_the_start(folder, name, content):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(ModelError, match="nowhere"):
         Detector(tmp_path / "nowhere")
+
+
+def test_the_runtime_keeps_no_telemetry(tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    env = {"HOME": str(home), "PYTHONPATH": os.pathsep.join(sys.path)}
+    code = "from turnseal.scanners import PromptInjection; PromptInjection().scan('Hello')"
+    subprocess.run([sys.executable, "-c", code], env=env, check=True)
+    assert list(home.iterdir()) == []

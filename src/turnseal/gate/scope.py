@@ -14,8 +14,10 @@ ScopeLike = Sequence[str] | Mapping[str, Mapping[str, Sequence[Any]]]
 
 
 def parse(given: object) -> Scope | None:
+    if given is None:
+        return None
     try:
-        scope = msgspec.convert(given, Scope | list[str] | None)
+        scope = msgspec.convert(given, Scope | list[str])
     except msgspec.ValidationError as error:
         raise InvalidInput(
             f"A scope is a list of tools, or {{tool: {{argument: [values]}}}}: {error}."

@@ -3,10 +3,10 @@
 import asyncio
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from turnseal.audit import Event
 from turnseal.audit.tallies import Tallies
@@ -17,6 +17,7 @@ from turnseal.gate.proposal import Proposal, Proposer
 from turnseal.gate.trail import Risk
 from turnseal.guard import counting, outlet, queue
 from turnseal.guard.background import Background
+from turnseal.guard.batch import Batch
 from turnseal.guard.herald import Herald
 from turnseal.guard.screen import Screen
 from turnseal.guard.state import Visit
@@ -28,6 +29,7 @@ from turnseal.store import Store, Transaction, conversations, waiting
 from turnseal.trajectory import account
 
 T = TypeVar("T")
+InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 Who = Principal | Caller
 
 
@@ -65,7 +67,8 @@ class Core:
         self._memory_model = memory_model
         self._tightens = any(rule.from_level for rule in config.tools.values())
         slow = (config.detectors, config.memory.enabled, config.history.compact_after, sources)
-        self._quick = store.embedded and not any(slow) and not self.proposer.roles
+        quick = store.embedded and not any(slow) and not self.proposer.roles
+        self._batch = Batch(store) if quick else None
 
     def _watch(self, tx: Transaction, event: Event) -> None:
         queue.watch(tx, event, self.config.trajectory)
@@ -111,14 +114,12 @@ class Core:
             yield visit
             visit.save()
 
-    async def run(self, step: Callable[[], T], *, small: bool = False) -> T:
+    async def run(
+        self, step: Callable[[], T], *, small: bool = False, in_thread: InThread = asyncio.to_thread
+    ) -> T:
         """Run a step from async code. A thread would cost more than the quickest steps do."""
-        if small and self._quick:
-            waiting.hurried.set(True)
-            try:
-                return step()
-            except waiting.Busy:  # waiting here would stop every stream
-                pass
-            finally:
-                waiting.hurried.set(False)
-        return await asyncio.to_thread(step)
+        if small and self._batch:
+            with suppress(waiting.Busy):
+                return await self._batch.run(step)
+        result: T = await in_thread(step)
+        return result

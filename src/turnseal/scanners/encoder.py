@@ -1,11 +1,12 @@
 """Run the ONNX encoder over a text of any length, in overlapping windows."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime  # type: ignore[import-untyped, unused-ignore]
 from numpy.typing import NDArray
 
 from turnseal.scanners.wordpiece import WordPiece
@@ -35,8 +36,12 @@ def window_starts(length: int) -> Iterator[int]:
     yield last
 
 
-def open_session(path: Path) -> onnxruntime.InferenceSession:
+def open_session(path: Path) -> Any:
     """On the caller's thread, so that requests run side by side and none waits for a pool."""
+    # ONNX Runtime reports to its maker by default, and reads this as it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     return onnxruntime.InferenceSession(

@@ -6,7 +6,7 @@ never count, and have threads left over, so the kill switch is in reach under an
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -141,8 +141,11 @@ class Ticket:
         return await self.run(self.admission.recording, step, quick=size <= limits.SMALL_BYTES)
 
     async def run(self, lane: Lane, step: Callable[[], T], *, quick: bool = False) -> T:
-        small = quick and not self.large
-        return await lane.run(self._holders, lambda: self.admission.core.run(step, small=small))
+
+        def queued(step: Callable[[], T]) -> Awaitable[T]:
+            return lane.run(self._holders, lambda: asyncio.to_thread(step))
+
+        return await self.admission.core.run(step, small=quick and not self.large, in_thread=queued)
 
     @asynccontextmanager
     async def stoppable(self) -> AsyncIterator[None]:

@@ -6,6 +6,7 @@ import itertools
 import os
 import secrets
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ import sqlalchemy
 from turnseal.errors import Conflict, Unavailable
 from turnseal.store import engine, migrations, sqlite, waiting
 from turnseal.store.clock import Clock
+from turnseal.store.group import Group
 from turnseal.store.keys import Keyring
 from turnseal.store.owner import Owner, key_id, new_secret, unwrap, wrap
 
@@ -45,6 +47,7 @@ class Store:
         self.clock = clock
         self.time = Clock.of(clock)  # the same, less the jumps that are in doubt
         self.watchers: list[Callable[[Transaction, Any], None]] = []  # of audit events
+        self._grouped = threading.local()
         self._pid, self._inherited = os.getpid(), list[object]()
         if key_file is None and (path or not self.embedded):
             key_file = Path(f"{path or 'turnseal'}.keys")
@@ -80,8 +83,29 @@ class Store:
                 lender.flush()
         except self._failures as error:
             raise waiting.failed(error) from error
-        for step in tx.afterwards if keep else ():
-            step()
+        if keep and isinstance(lender, Group):
+            lender.afterwards += tx.afterwards
+        elif keep:
+            _run(tx.afterwards)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """This thread's transactions in one commit, on SQLite. Act on none of them before the end.
+
+        The first raises `Busy` in place of waiting, and so do the rest.
+        """
+        lender = self._own_lender()
+        assert isinstance(lender, sqlite.Lender)
+        self._grouped.lender = group = Group(lender)
+        try:
+            yield
+            group.end()
+        except self._failures as error:
+            raise waiting.failed(error) from error
+        finally:
+            del self._grouped.lender
+            group.close()
+        _run(group.afterwards)
 
     def check(self) -> None:
         """Raise unless the store and its keys can be used."""
@@ -134,7 +158,7 @@ class Store:
             self._engine.dispose(close=False)
             self._inherited.append(self._lender)  # closing it would drop the parent's locks
             self._lender, self._pid = engine.lender(self._engine), os.getpid()
-        return self._lender
+        return getattr(self._grouped, "lender", self._lender)
 
     def _open_keys(self, key_file: Path | None) -> None:
         with self.transaction(write=False) as tx:
@@ -264,3 +288,8 @@ class Transaction:
             "SELECT secret, name FROM principals WHERE tenant = ? AND principal = ?", *who
         )
         return self.store.unlock(*who, row[0]).decrypt(row[1], str) if row else "(erased)"
+
+
+def _run(steps: Iterable[Callable[[], None]]) -> None:
+    for step in steps:
+        step()

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ _PRAGMAS = (
     "wal_autocheckpoint=8000",
     "journal_size_limit=67108864",  # or the log would stay as large as a backup let it grow
     "secure_delete=ON",  # or an erased principal's key would linger in free pages
-    "cache_size=-16000",
+    "cache_size=-8000",
+    "temp_store=MEMORY",  # or each savepoint of a group would open a file
 )
 _BRIEF = 0.02  # seconds to wait for a lock that was stuck the last time
 
@@ -57,16 +58,19 @@ class Lender:
         self._stuck = False
 
     @contextmanager
-    def lend(self, *, write: bool, durable: bool) -> Iterator[Any]:
-        connection = self._take()
+    def lend(self, *, write: bool, durable: bool, hurried: bool = False) -> Iterator[Any]:
+        """One who is `hurried` waits only a moment, and then gets `Busy`."""
+        connection = self._take(hurried)
         try:
             if durable:
                 connection.execute("PRAGMA synchronous=FULL")
-            if write:
+            if hurried:
+                insist(connection, "BEGIN IMMEDIATE", waiting.MOMENT, waiting.Busy)
+                self._stuck = False
+            elif write:
                 self._begin()
             else:
                 connection.execute("BEGIN")
-            waiting.hurried.set(False)
             yield connection
         finally:
             try:
@@ -94,26 +98,22 @@ class Lender:
             self._held.close()
             self._engine.dispose()
 
-    def _take(self) -> Any:
-        hurried = waiting.hurried.get()
+    def _take(self, hurried: bool = False) -> Any:
         if not self._lock.acquire(timeout=waiting.MOMENT if hurried else waiting.SECONDS):
-            if hurried:
-                raise waiting.Busy
-            raise waiting.failed(f"it was busy for {waiting.SECONDS} seconds")
+            failure = waiting.Busy if hurried else waiting.failed
+            raise failure(f"it was busy for {waiting.SECONDS} seconds")
         return self._connection
 
     def _begin(self) -> None:
-        # Only the first request waits a stuck lock out, or each would stall the event loop anew.
+        # Only the first request waits a stuck lock out. The rest would only pile up behind it.
         patience, self._stuck = _BRIEF if self._stuck else waiting.SECONDS, True
-        try:
-            insist(self._connection, "BEGIN IMMEDIATE", patience)
-        except waiting.Busy:
-            self._stuck = patience == _BRIEF
-            raise
+        insist(self._connection, "BEGIN IMMEDIATE", patience)
         self._stuck = False
 
 
-def insist(connection: Any, sql: str, seconds: float) -> None:
+def insist(
+    connection: Any, sql: str, seconds: float, failure: Callable[[str], Exception] = waiting.failed
+) -> None:
     """SQLite's own wait sleeps up to 100 ms between tries, for a lock held a thousandth as long."""
     started = time.monotonic()
     connection.execute("PRAGMA busy_timeout=0")
@@ -126,10 +126,8 @@ def insist(connection: Any, sql: str, seconds: float) -> None:
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                     raise
             waited = time.monotonic() - started
-            if waited > waiting.MOMENT and waiting.hurried.get():
-                raise waiting.Busy
             if waited > seconds:
-                raise waiting.failed("another process keeps it locked")
+                raise failure("another process keeps it locked")
             time.sleep(min(5e-5 + waited / 20, 0.005))
     finally:
         connection.execute(f"PRAGMA busy_timeout={waiting.SECONDS * 1000:.0f}")

@@ -1,13 +1,9 @@
 """How long the store is waited for, and what is said when it fails."""
 
-from contextvars import ContextVar
-
 from turnseal.errors import Unavailable
 
 SECONDS: float = 10
-MOMENT = 0.005
-# Set for a step on the event loop. Its first transaction then waits only a moment, and clears it.
-hurried = ContextVar("hurried", default=False)
+MOMENT = 0.005  # on the event loop, where a wait stops every stream
 
 
 class Busy(Exception):
