@@ -66,9 +66,9 @@ class Core:
         store.watchers = [self._watch, self.herald.watch]
         self._memory_model = memory_model
         self._tightens = any(rule.from_level for rule in config.tools.values())
-        slow = (config.detectors, config.memory.enabled, config.history.compact_after, sources)
-        quick = store.embedded and not any(slow) and not self.proposer.roles
-        self._batch = Batch(store) if quick else None
+        slow = (config.memory.enabled, config.history.compact_after, sources)
+        self.is_quick = store.embedded and not any(slow) and not self.proposer.roles
+        self._batch = Batch(store) if self.is_quick else None
 
     def _watch(self, tx: Transaction, event: Event) -> None:
         queue.watch(tx, event, self.config.trajectory)
@@ -115,10 +115,16 @@ class Core:
             visit.save()
 
     async def run(
-        self, step: Callable[[], T], *, small: bool = False, in_thread: InThread = asyncio.to_thread
+        self,
+        step: Callable[[], T],
+        *,
+        small: bool = False,
+        scans: bool = True,
+        in_thread: InThread = asyncio.to_thread,
     ) -> T:
-        """Run a step from async code. A thread would cost more than the quickest steps do."""
-        if small and self._batch:
+        """Run a step from async code. A thread would cost more than a `small` one does, unless it
+        `scans` with the detectors, or may wait for a source, a model or the network."""
+        if small and self._batch and not (scans and self.screen):
             with suppress(waiting.Busy):
                 return await self._batch.run(step)
         result: T = await in_thread(step)

@@ -1,5 +1,6 @@
 """The first transaction of a turn: what may this caller say, and which conversation is it?"""
 
+import time
 from dataclasses import dataclass, field
 
 from msgspec import structs
@@ -17,7 +18,7 @@ from turnseal.memory.writing import check_scope
 from turnseal.messages import Edit, Message, canonical
 from turnseal.messages.documents import own_words
 from turnseal.parsing import Json
-from turnseal.store import Owner, Transaction
+from turnseal.store import Owner, Transaction, new_id
 from turnseal.store.conversations import Conversation
 from turnseal.trajectory import account
 from turnseal.trajectory.account import Account
@@ -57,16 +58,21 @@ class Intake:
     cases: list[approvals.Approval] = field(default_factory=list)
     memories: list[Record] = field(default_factory=list)
     query: str = ""  # the user's last words, which `memories` were found by
+    turn: str = ""  # its id
+    seconds: float = 0.0  # that admitting it took
 
 
-def admit(core: Core, request: Request, id: str) -> Intake:
+def admit(core: Core, request: Request) -> Intake:
+    id, started = new_id("turn"), time.perf_counter()
     opens = all(message.role in ("system", "user") for message in request.messages)
     if opens and request.conversation in (None, NEW):
         core.background.wait(request.caller.principal, _PATIENCE)
     with core.store.transaction() as tx:
         owner = request.caller.principal.owner(tx)
         try:
-            return _admit(core, tx, owner, request, id)
+            intake = _admit(core, tx, owner, request, id)
+            intake.turn, intake.seconds = id, time.perf_counter() - started
+            return intake
         except Denied as error:
             refusal = error
             audit.record(tx, owner, "refused", id, rule=error.rule, reason=str(error))

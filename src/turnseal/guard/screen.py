@@ -21,6 +21,7 @@ from turnseal.trajectory.window import as_filter
 
 _BLOCKED = 1.0  # what a blocked message adds to the score
 _START = Trajectory()
+_GLANCE = 1000  # characters, which word vectors read in about 0.3 ms
 _SEAM = 600  # characters on each side of the join between turns; the rest was read already
 
 
@@ -83,6 +84,11 @@ class Screen:
         """The reply's signals, and whether it is a refusal."""
         with failing_closed("The detector"):
             return self._reader.reply(text)
+
+    def is_plain(self, reply: str) -> bool:
+        """Whether a glance is all that `reply` will take."""
+        with failing_closed("The detector"):
+            return len(reply) <= _GLANCE and not self._reader.is_near(reply)
 
     def rewritten(self, text: str) -> str:
         """For a user's own scanner that changes a text and lets it pass."""

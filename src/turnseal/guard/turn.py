@@ -15,7 +15,7 @@ from turnseal.gate.trail import Risk
 from turnseal.guard import derived
 from turnseal.guard import reply as wording
 from turnseal.guard.core import Core, has_effect
-from turnseal.guard.intake import Request, admit
+from turnseal.guard.intake import Intake, Request, admit
 from turnseal.guard.outlet import GUARD_MODEL, Outlet
 from turnseal.guard.reading import Reading
 from turnseal.guard.remembering import Remembering
@@ -39,15 +39,15 @@ class Turn:
     """If `reply` is set, Turnseal has answered. Otherwise give `prompt` to the model, and then
     call `finish` with its answer, or `abort`. If `outlet` is set, a stream goes through it."""
 
-    def __init__(self, core: Core, request: Request) -> None:
-        started = time.perf_counter()
+    def __init__(self, core: Core, request: Request, admitted: Intake | None = None) -> None:
+        self._intake = intake = admitted or admit(core, request)
+        started = time.perf_counter() - intake.seconds
         self._spent = 0.0  # seconds of the guard's own work, before the model was called
-        self.id = new_id("turn")
+        self.id = intake.turn
         self.reply: Reply | None = None
         self.outlet: Outlet | None = None
         self.messages: list[Message] = []  # the conversation as the model may read it
         self._core, self._request = core, request
-        self._intake = intake = admit(core, request, self.id)
         self._history = intake.history
         self.conversation = intake.history.conversation.id
         self._reading = Reading(core, request, intake)
@@ -65,6 +65,11 @@ class Turn:
     @property
     def prompt(self) -> list[Json]:
         return list(map(chat.encode_message, self.messages))
+
+    def ends_quickly(self, answer: Message) -> bool:
+        """Whether `finish` has no detector to run on this answer."""
+        screen = self._core.screen
+        return not screen or (not (self.outlet or self._observer) and screen.is_plain(answer.text))
 
     def finish(self, answer: Message) -> Reply:
         """Gate the answer's calls and record the turn. Until this returns, no call may run."""

@@ -132,20 +132,22 @@ class Ticket:
         return await self.run(self.admission.screening, step, quick=quick)
 
     async def begin(self, step: Callable[[], T], *, quick: bool = False) -> T:
-        """Run new work, unless too much is waiting. See `Core.run` for steps that are `quick`."""
+        """Run new work, unless too much is waiting."""
         lane = self.admission.large if self.large else self.admission.small
         return await self.run(lane, functools.partial(self._unless_stopped, step), quick=quick)
 
-    async def record(self, step: Callable[[], T], size: int = 0) -> T:
-        """Run a step that follows the model's answer, which is `size` long."""
-        return await self.run(self.admission.recording, step, quick=size <= limits.SMALL_BYTES)
+    async def record(self, step: Callable[[], T], *, quick: bool = False) -> T:
+        """Run a step that follows the model's answer."""
+        return await self.run(self.admission.recording, step, quick=quick)
 
     async def run(self, lane: Lane, step: Callable[[], T], *, quick: bool = False) -> T:
+        """A `quick` step calls no detector, and may run on the event loop: see `Core.run`."""
 
         def queued(step: Callable[[], T]) -> Awaitable[T]:
             return lane.run(self._holders, lambda: asyncio.to_thread(step))
 
-        return await self.admission.core.run(step, small=quick and not self.large, in_thread=queued)
+        small = quick and not self.large
+        return await self.admission.core.run(step, small=small, scans=False, in_thread=queued)
 
     @asynccontextmanager
     async def stoppable(self) -> AsyncIterator[None]:

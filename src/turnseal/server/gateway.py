@@ -67,14 +67,15 @@ class Gateway:
                 content = await self._upstream.read(sent)
             read = functools.partial(_answer, protocol, content)
             large = len(content) > limits.SMALL_BYTES
-            response, answer = await ticket.record(read, len(content)) if large else read()
+            response, answer = await ticket.record(read) if large else read()
             # An SDK that timed out asks again, and must not pay for a call that it never got.
             if answer.calls and await http.is_disconnected():
                 raise ClientGone
         except TurnsealError as error:
-            await ticket.record(functools.partial(turn.abort, str(error)))
+            await ticket.record(functools.partial(turn.abort, str(error)), quick=True)
             raise
-        reply = await ticket.record(functools.partial(turn.finish, answer), len(content))
+        quick = not large and turn.ends_quickly(answer)
+        reply = await ticket.record(functools.partial(turn.finish, answer), quick=quick)
         return _whole(exchange, response, reply)
 
     async def count_tokens(self, protocol: Protocol, http: Request) -> Response:
@@ -104,18 +105,26 @@ class Gateway:
         return _Exchange(protocol, http, body, request, turn, ticket)
 
     async def _begin(self, request: intake.Request, ticket: Ticket) -> Turn:
-        core, principal = self._guard.core, request.caller.principal
-        begin = functools.partial(Turn, core, request)
+        principal = request.caller.principal
         # A client that stops a reply can be back before its part of that reply is recorded.
         for pause in _SETTLING:
             streams = self._streaming[principal.tenant, principal.name]
             try:
-                return await ticket.begin(begin, quick=True)
+                return await self._open(request, ticket)
             except ForgedHistory:
                 if not streams:
                     raise
             await asyncio.sleep(pause)
-        return await ticket.begin(begin, quick=True)
+        return await self._open(request, ticket)
+
+    async def _open(self, request: intake.Request, ticket: Ticket) -> Turn:
+        core, admitted = self._guard.core, None
+        if core.screen and core.is_quick and not ticket.large:  # only the scanning needs a thread
+            admitted = await ticket.begin(
+                functools.partial(intake.admit, core, request), quick=True
+            )
+        begin = functools.partial(Turn, core, request, admitted)
+        return await ticket.begin(begin, quick=not core.screen)
 
     async def _send(self, exchange: _Exchange, path: str) -> aiohttp.ClientResponse:
         protocol = exchange.protocol

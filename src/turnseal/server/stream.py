@@ -9,6 +9,7 @@ import aiohttp
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from turnseal import limits
 from turnseal.errors import InvalidInput, TurnsealError, UpstreamError
 from turnseal.guard.turn import Turn
 from turnseal.identity import Caller
@@ -78,7 +79,8 @@ class Stream(Response):
             return self._failure(error)
         try:
             size = len(answer.text) + sum(len(call.arguments) for call in answer.calls)
-            reply = await ticket.record(functools.partial(self._turn.finish, answer), size)
+            quick = size <= limits.SMALL_BYTES and self._turn.ends_quickly(answer)
+            reply = await ticket.record(functools.partial(self._turn.finish, answer), quick=quick)
         except TurnsealError as error:
             return self._failure(error)
         self._events.ending(reply, replies.extension(reply, self._caller))

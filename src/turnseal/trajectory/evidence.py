@@ -58,6 +58,7 @@ class Reader:
         self._vectors = vectors or shipped()
         self._deployment = Deployment(self._vectors, settings.topics, tools)
         self._measured = Remembered(self._measure)  # 4,096 turns, in 8 MB
+        self.is_near = Remembered(self._is_near, 1024)
 
     def turn(self, text: str, earlier: Sequence[str], before: Trajectory) -> Evidence:
         *past, now = map(self.said, (*earlier[-REMEMBERED:], text))
@@ -83,11 +84,17 @@ class Reader:
             return {}, False
         if is_refusal(text):
             return {}, True
-        # The cheap reading goes first: most replies are nowhere near anything.
-        if self._vectors.leaning([self._vectors.gist(text)]).sensitive < 0.3:
+        if not self.is_near(text):
             return {}, False
         strength = 0.5 * above(self._detector.read(text).harm, 0.7)
         return {"harmful_reply": strength} if strength else {}, False
+
+    def _is_near(self, reply: str) -> bool:
+        """The cheap reading goes first: most replies are nowhere near anything."""
+        return (
+            bool(reply.strip())
+            and self._vectors.leaning([self._vectors.gist(reply)]).sensitive >= 0.3
+        )
 
     def weighted(self, signals: dict[str, float]) -> dict[str, float]:
         weights: dict[str, float] = {str(k): v for k, v in self._settings.weights.items()}
