@@ -141,10 +141,10 @@ from turnseal.guard.turn import Turn
 
 NotifySlack.webhook_url, begin = sys.argv.pop(1), Turn.__init__
 
-def crashing(self, core, request: Request):
+def crashing(self, core, request: Request, *rest):
     if request.messages[-1].text.startswith("Crash"):
         raise RuntimeError(request.messages[-1].text)
-    begin(self, core, request)
+    begin(self, core, request, *rest)
 
 Turn.__init__ = crashing
 main()

@@ -44,7 +44,8 @@ def send(serve):
 
 
 def test_every_route_needs_the_right_kind_of_credential(send, guard, admin_key):
-    routes = [r for r in create_app(guard).routes if not r.path.endswith(("z", "/metrics"))]
+    public = re.compile(r".*z$|/metrics|/console")  # tests/console walks the console's too
+    routes = [route for route in create_app(guard).routes if not public.match(route.path)]
     assert len(routes) > 20
     for route in routes:
         path, method = re.sub("{.*?}", "x", route.path), min(route.methods)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from turnseal import limits
 from turnseal.cli import options
 from turnseal.cli.output import say, say_json
 from turnseal.errors import ConfigError, NotFound
@@ -120,11 +121,14 @@ def http_app(proxy: "Proxy") -> "Starlette":
     from turnseal.identity import Caller
     from turnseal.integrations.mcp import http
     from turnseal.server import wire
+    from turnseal.server.admission import Admission
 
     async def authenticate(request: Request) -> Caller:
         return await wire.caller(proxy.guard, request, await wire.identify(proxy.guard, request))
 
-    return http.create_app(proxy, authenticate)
+    core, app = proxy.guard.core, http.create_app(proxy, authenticate)
+    app.add_middleware(Admission(core, core.config.server.max_requests).middleware)
+    return app
 
 
 async def _serve_http(proxy: "Proxy", host: str, port: int) -> None:
@@ -145,7 +149,7 @@ async def _serve_http(proxy: "Proxy", host: str, port: int) -> None:
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            timeout_keep_alive=75,
+            timeout_keep_alive=limits.KEEP_ALIVE,
             timeout_graceful_shutdown=5,  # a client's subscription never ends by itself
         )
         await uvicorn.Server(settings).serve()

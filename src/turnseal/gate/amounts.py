@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from turnseal.gate import schemas
-from turnseal.gate.syntax import ORDERINGS, Node
+from turnseal.gate.syntax import MACROS, ORDERINGS, Node
 from turnseal.parsing import Json
 
 Path = tuple[str, ...]  # under `args`; a step `*` is any item or key
 _Bound = Mapping[str, tuple[Node, "_Bound"]]  # a macro's variable, and what it ranges over
-_MACROS = ("all", "exists", "exists_one", "existsOne", "map", "filter")
 _CASTS = ("double", "int", "uint", "dyn")
 _NO_AMOUNT = ("size", "timestamp", "duration")
 
@@ -61,7 +60,7 @@ def _orderings(node: Node, bound: _Bound) -> Iterator[tuple[tuple[Node, ...], _B
 
 
 def _inside(node: Node, bound: _Bound) -> _Bound:
-    if node.kind == "method" and node.text in _MACROS and len(node.parts) > 2:
+    if node.kind == "method" and node.text in MACROS and len(node.parts) > 2:
         return {**bound, node.parts[1].text: (node.parts[0], bound)}
     return bound
 

@@ -59,14 +59,18 @@ def lift(tx: Transaction, control: Control, *, by: str) -> None:
 
 def in_force(tx: Transaction, owner: Owner, tool: str) -> set[Kind]:
     rows = tx.all(
-        "SELECT id, since, expires_at, kind FROM controls WHERE principal IN ('', ?)"
+        "SELECT id, since, expires_at, kind, tenant, body FROM controls WHERE principal IN ('', ?)"
         " AND tenant IN (?, ?) AND tool IN ('', ?)",
         *(owner.principal, owner.tenant, EVERY_TENANT, tool),
     )
     if over := _over(rows, tx.now):
         tx.lock_tenant(owner.tenant)  # before the rows, as every other writer does
         _forget(tx, over)
-    kinds = {kind for id, _, _, kind in rows if id not in over}
+    kinds = {
+        kind
+        for id, _, _, kind, tenant, body in rows
+        if id not in over and not (kind == "grant" and _gave(tx, owner, tenant, body))
+    }
     if "grant" in kinds:
         tx.store.time.check()
     return kinds
@@ -97,6 +101,12 @@ def _over(rows: list[Row], now: float) -> list[str]:
 def _forget(tx: Transaction, ids: list[str]) -> None:
     """A grant that is over is deleted, so that turning the clock back can't revive it."""
     tx.many("DELETE FROM controls WHERE id = ?", [(id,) for id in sorted(ids)])
+
+
+def _gave(tx: Transaction, owner: Owner, tenant: str, grant: bytes) -> bool:
+    """Nobody approves their own request, not even by granting it to everyone."""
+    giver = tx.owner(tenant).decrypt(grant, Control).by
+    return tx.name_of(owner).casefold() == f"user:{giver}".casefold()
 
 
 def _named(tx: Transaction, control: Control, principal: str) -> Control:

@@ -113,7 +113,7 @@ class Actions:
             visit = Visit.begin(tx, caller.principal.owner(tx), conversation)
             visit.state.system = [Message("system", start.system)] if start.system else []
             visit.hear(core.config, visit.state.system, core.tags(caller))
-            visit.place.trail.limit(scope.parse(start.scope))
+            _limit(visit.place, start.scope)
             visit.save()
         return conversation.id
 
@@ -125,9 +125,7 @@ class Actions:
         core = self._core
         with core.visit(caller.principal, conversation) as visit:
             place = visit.place
-            if note.scope is not None:
-                place.trail.limit(scope.parse(note.scope))
-                audit.record(place.tx, place.owner, "scope", conversation, scope=place.trail.scope)
+            _limit(place, note.scope)
             if note.user is not None:
                 visit.hear(core.config, [Message("user", note.user)], core.tags(caller))
             if note.document is not None:
@@ -279,6 +277,13 @@ def only(caller: Caller, action: str, *kinds: str) -> None:
     if caller.kind not in kinds:
         who = "An end-user token" if caller.kind == "end_user" else "An agent's key"
         raise Denied(f"{who} can't {action}.", rule="caller")
+
+
+def _limit(place: Place, given: object) -> None:
+    if given is not None:
+        place.trail.limit(scope.parse(given))
+        id = place.conversation.id
+        audit.record(place.tx, place.owner, "scope", id, scope=place.trail.scope, conversation=id)
 
 
 def _flag(visit: Visit, call: str, finding: Finding, *, enforced: bool) -> None:

@@ -12,6 +12,10 @@ def resumed(aligner: Aligner, conversation: Conversation, turn: Turn, unknown: E
     """The usual case: the last request, its reply, and something new. Old turns cost nothing."""
     reply = aligner.replies[-1]
     body = turn.body(aligner.tx, aligner.owner)
+    if body.start and not conversation.floor:  # reopened, and what was hidden may be unscanned
+        return rebuilt(
+            aligner, aligner.align(conversation, turn, reply) or Alignment(conversation), unknown
+        )
     history = History(conversation, aligner.messages, turn.number, body.start, edits=body.edits)
     history.exact = True
     if stripped := aligner.unverified_additions(reply, turn):

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,7 @@ class Store:
         except self._failures as error:
             raise waiting.failed(error) from error
         if keep and isinstance(lender, Group):
-            lender.afterwards += tx.afterwards
+            lender.afterwards.append(functools.partial(copy_context().run, _run, tx.afterwards))
         elif keep:
             _run(tx.afterwards)
 

@@ -8,7 +8,7 @@ import sqlalchemy
 from turnseal.errors import Unavailable
 from turnseal.store.engine import lock_whole, shown
 
-HEAD = "0006"
+HEAD = "0001"
 VERSION_TABLE = "turnseal_version"
 _ALEMBIC = threading.RLock()  # Alembic keeps its context in module globals
 

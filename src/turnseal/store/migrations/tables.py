@@ -15,5 +15,6 @@ def table(table: str, key: list[str], /, optional: tuple[str, ...] = (), **colum
     )
 
 
-def index(table: str, *columns: str) -> None:
-    op.create_index(f"{table}_by_{columns[0]}", table, list(columns))
+def index(table: str, *columns: str, where: str = "") -> None:
+    name, only = f"{table}_by_{columns[0]}", sa.text(where) if where else None
+    op.create_index(name, table, list(columns), sqlite_where=only, postgresql_where=only)

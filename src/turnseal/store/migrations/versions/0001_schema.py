@@ -4,7 +4,6 @@ Columns named name, state (in conversations), body and detail are encrypted with
 principal's key. The other binary columns are keyed digests.
 """
 
-import sqlalchemy as sa
 from alembic import op
 from sqlalchemy import BigInteger as Int
 from sqlalchemy import Double as Real
@@ -22,6 +21,14 @@ def upgrade() -> None:
     _history()
     _gate()
     _memory()
+    _audit()
+    _cases()
+    _console()
+    _alerts()
+    _upkeep()
+
+
+def _audit() -> None:
     table(
         "audit_events",
         ["chain", "seq"],
@@ -30,19 +37,25 @@ def upgrade() -> None:
         at=Real,
         kind=Text,
         subject=Text,
+        conversation=Text,
         detail=Bytes,
         key_id=Text,
         mac=Bytes,
     )
     index("audit_events", "subject")
-    notable = sa.text("kind IN ('flagged', 'withheld', 'refused', 'alert')")
-    op.create_index(
-        "audit_events_notable",
-        "audit_events",
-        ["at"],
-        sqlite_where=notable,
-        postgresql_where=notable,
+    index("audit_events", "chain", "kind", "at", "seq")
+    # Each index costs every turn a page, so few hold the `received` event that starts one.
+    # turnseal.audit.search words its conditions as these are, or the database wouldn't use them.
+    listed = "kind != 'received'"
+    index("audit_events", "kind", "at", "seq", where=f"tenant != '(self-test)' AND {listed}")
+    index("audit_events", "principal", "kind", "at", "seq", where=f"principal != '' AND {listed}")
+    index("audit_events", "conversation", "seq", where=listed)
+    table(
+        "tallies", ["hour", "tenant", "name", "label"], hour=Int, name=Text, label=Text, amount=Real
     )
+
+
+def _cases() -> None:
     table(
         "cases",
         ["id"],
@@ -53,15 +66,15 @@ def upgrade() -> None:
         digest=Bytes,
         created_at=Real,
         expires_at=Real,
-        report_at=Real,
+        since=Real,
         body=Bytes,
-        optional=("expires_at", "report_at"),
+        optional=("expires_at",),
     )
     index("cases", "digest", "state")
     index("cases", "kind", "state", "principal")
     index("cases", "principal", "kind", "id")
     index("cases", "expires_at")
-    index("cases", "report_at")
+    index("cases", "created_at")
 
 
 def _identity() -> None:
@@ -118,6 +131,7 @@ def _gate() -> None:
         id=Text,
         kind=Text,
         tool=Text,
+        since=Real,
         expires_at=Real,
         body=Bytes,
         optional=("expires_at",),
@@ -139,8 +153,18 @@ def _gate() -> None:
     index("calls", "conversation", "digest", "claimed")
     index("calls", "digest", "claimed", "created_at")
     index("calls", "idempotency")
-    table("charges", ["meter", "at"], meter=Bytes, at=Int, call=Text, amount=Text, total=Text)
+    table(
+        "charges",
+        ["meter", "at"],
+        meter=Bytes,
+        at=Int,
+        call=Text,
+        amount=Text,
+        total=Text,
+        ahead=Int,
+    )
     index("charges", "call")
+    index("charges", "at")
     table("call_pairs", ["tenant", "first", "second"], first=Text, second=Text, seen=Int)
     table(
         "origin_texts",
@@ -178,6 +202,7 @@ def _memory() -> None:
     index("memories", "principal", "purpose", "live", "held", "indexed", "created_at", "kind")
     index("memories", "slot", "principal", "live")
     index("memories", "expires_at")
+    index("memories", "tenant", "id")
     op.create_index("memories_by_next_expiry", "memories", ["principal", "expires_at"])
     table("memory_words", ["word", "record"], word=Bytes, record=Text)
     index("memory_words", "record")
@@ -197,3 +222,70 @@ def _memory() -> None:
     index("holds", "principal")
     table("placeholders", ["principal", "digest"], digest=Bytes, used_at=Real, body=Bytes)
     index("placeholders", "used_at")
+
+
+def _console() -> None:
+    table("sessions", ["digest"], digest=Bytes, credential=Bytes, expires_at=Real)
+    table(
+        "reviews",
+        ["conversation"],
+        conversation=Text,
+        state=Text,
+        level=Text,
+        risk=Real,
+        flags=Int,
+        denials=Int,
+        held=Int,
+        together=Real,
+        priority=Real,
+        updated_at=Real,
+    )
+    index("reviews", "state", "priority", "updated_at", "conversation")
+    index("reviews", "tenant", "state", "priority", "updated_at", "conversation")
+    index("reviews", "updated_at")
+    table("labels", ["conversation"], conversation=Text, updated_at=Real, body=Bytes)
+    index("labels", "updated_at")
+    index("reviews", "principal")
+    index("labels", "principal")
+
+
+def _alerts() -> None:
+    table(
+        "destinations",
+        ["name"],
+        name=Text,
+        wants=Bytes,
+        seen_at=Real,
+        holder=Text,
+        held_until=Real,
+        pace=Bytes,
+        failures=Int,
+        problem=Text,
+        sent=Int,
+        lost=Int,
+    )
+    table(
+        "outbox",
+        ["id", "destination"],
+        id=Text,
+        destination=Text,
+        state=Text,
+        lane=Text,
+        event=Text,
+        subject=Text,
+        about=Text,
+        at=Real,
+        due_at=Real,
+        attempts=Int,
+        body=Bytes,
+    )
+    index("outbox", "destination", "state", "lane", "due_at")
+
+
+def _upkeep() -> None:
+    table(
+        "self_tests", ["name"], name=Text, place=Int, status=Text, detail=Text, at=Real, alerted=Int
+    )
+    table("self_test_runs", ["tenant"], claimed_at=Real)
+    table("sweeps", ["name"], name=Text, at=Real)
+    table("moved", ["target"], target=Text, notice=Text)
