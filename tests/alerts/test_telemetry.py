@@ -22,7 +22,7 @@ from turnseal.alerts.settings import TelemetrySettings
 from turnseal.audit import tallies
 from turnseal.identity.credentials import Credential
 from turnseal.operate import doctor
-from turnseal.server.telemetry import LogFormat
+from turnseal.server.logs import LogFormat
 
 CANARY = "canary7q"
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"

@@ -1,6 +1,7 @@
 """/api/operator/audit: search and export."""
 
 import functools
+from collections.abc import Iterable
 
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
@@ -30,11 +31,15 @@ def routes(guard: Guard) -> list[BaseRoute]:
         format = given.pop("format", "jsonl")
         query = wire.convert(given, Query, "The query")
         pieces = await guard.core.run(functools.partial(audit.export, query, format))
-        headers = {
-            "Content-Disposition": f'attachment; filename="audit.{format}"',
-            "Cache-Control": "no-store",
-            "X-Content-Type-Options": "nosniff",
-        }
-        return StreamingResponse(pieces, media_type=MEDIA_TYPES[format], headers=headers)
+        return download(pieces, "audit", format)
 
     return [Route("/api/operator/audit", search), Route("/api/operator/audit/export", export)]
+
+
+def download(pieces: Iterable[str | bytes], name: str, format: str) -> Response:
+    headers = {
+        "Content-Disposition": f'attachment; filename="{name}.{format}"',
+        "Cache-Control": "no-store",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return StreamingResponse(pieces, media_type=MEDIA_TYPES[format], headers=headers)

@@ -1,14 +1,10 @@
-"""/metrics, a trace around each request, and the server's log."""
+"""Attach metrics, traces and the log's format to the server."""
 
 import asyncio
 import contextlib
-import copy
-import json
 import logging
 import os
-import traceback
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from starlette.datastructures import Headers
@@ -19,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from turnseal.alerts.settings import TelemetrySettings
 from turnseal.errors import ConfigError
 from turnseal.guard import Guard
+from turnseal.server.logs import LogFormat
 from turnseal.server.metrics import Metrics
 
 if TYPE_CHECKING:
@@ -37,46 +34,6 @@ def middleware(guard: Guard) -> list[Middleware]:
     settings = guard.core.config.telemetry
     lifetime = Middleware(_Lifetime, settings, _exporting(settings) if settings.traces else None)
     return [lifetime, Middleware(_Traced)] if settings.traces else [lifetime]
-
-
-class LogFormat(logging.Formatter):
-    """One line to a record. An exception is named, not quoted: it may hold a user's text."""
-
-    def __init__(self, settings: TelemetrySettings) -> None:
-        super().__init__()
-        self._json, self._quotes = settings.logs == "json", settings.exception_text
-
-    def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        line = {"time": time, "severity": record.levelname, "logger": record.name}
-        if self._json and (fields := getattr(record, "turnseal", None)):
-            return json.dumps(line | fields)
-        message, stack = self._message(record), list[str]()
-        if record.exc_info and (error := record.exc_info[1]):
-            frames = traceback.extract_tb(error.__traceback__)
-            stack = [self._name(error), *(f"{f.filename}:{f.lineno} {f.name}" for f in frames)]
-        if self._json:
-            return json.dumps(line | {"message": message} | ({"exception": stack} if stack else {}))
-        parts = " ".join([*line.values(), message]), *stack
-        return "\n  ".join(p if p.isprintable() else repr(p)[1:-1] for p in parts)
-
-    def _message(self, record: logging.LogRecord) -> str:
-        safe = copy.copy(record)
-        if isinstance(record.msg, BaseException):
-            safe.msg = self._name(record.msg)
-        if isinstance(record.args, tuple):
-            named = (self._name(a) if isinstance(a, BaseException) else a for a in record.args)
-            safe.args = tuple(named)
-        message = safe.getMessage().strip()
-        # asyncio goes on to quote the task that failed, with its exception.
-        quotes = self._quotes or record.name != "asyncio"
-        return message if quotes else message.partition("\n")[0]
-
-    def _name(self, error: BaseException) -> str:
-        chain = [error]
-        while (cause := chain[-1].__cause__) and cause not in chain:
-            chain.append(cause)
-        return " from ".join(type(e).__name__ + (f": {e}" if self._quotes else "") for e in chain)
 
 
 class _Lifetime:

@@ -1,7 +1,7 @@
 """What the console shows. Opening a page changes nothing but the audit log."""
 
 import msgspec
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from turnseal import audit
 from turnseal.audit.redaction import redact
@@ -10,6 +10,7 @@ from turnseal.guard import browsing, overview, queue
 from turnseal.operate import doctor
 from turnseal.parsing import Json
 from turnseal.server import wire
+from turnseal.server.audit_api import download
 from turnseal.server.console import display, drawing
 from turnseal.server.console.frame import View, Visit
 from turnseal.visible import exact
@@ -76,9 +77,7 @@ def _review(visit: Visit) -> Response:
 
 def _labels(visit: Visit) -> Response:
     lines = (msgspec.json.encode(row) + b"\n" for row in visit.operator.review.labels())
-    return StreamingResponse(
-        lines, headers=_saved_as("labels.jsonl"), media_type="application/jsonl"
-    )
+    return download(lines, "labels", "jsonl")
 
 
 def _conversation(visit: Visit, id: str) -> Response:
@@ -132,13 +131,7 @@ def _audit(visit: Visit) -> Response:
 
 
 def _export(visit: Visit, format: str) -> Response:
-    lines = visit.operator.audit.export(_query(visit), format)
-    kind = "text/csv" if format == "csv" else "application/jsonl"
-    return StreamingResponse(lines, headers=_saved_as(f"audit.{format}"), media_type=kind)
-
-
-def _saved_as(name: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{name}"'}
+    return download(visit.operator.audit.export(_query(visit), format), "audit", format)
 
 
 def _missing(visit: Visit, page: str) -> Response:
