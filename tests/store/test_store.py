@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import os
 import stat
@@ -125,3 +126,46 @@ def test_a_forked_worker_gets_connections_of_its_own(guard, ana):
     child.join(30)
     guard.chat(ana, "b", Model())
     assert (child.exitcode, audit.verify(guard.core.store).events) == (0, 4)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_that_closes_leaves_its_parents_connections_alone(store_url):
+    store, context = Store(store_url), multiprocessing.get_context("fork")
+    begun = context.Event()
+    child = context.Process(target=lambda: begun.wait(30) and store.close())
+    child.start()
+    with store.transaction() as tx:
+        tx.owner("acme")
+        begun.set()
+        child.join(30)
+    with store.transaction(write=False) as tx:
+        assert tx.owner_of("acme", "")
+    store.close()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("purpose", ["wrap", "seal", "audit"])
+@pytest.mark.parametrize("secret", ["", "c2hvcnQ="])
+def test_a_key_that_was_cut_short_is_refused(store_url, purpose, secret):
+    store = Store(store_url)
+    store.close()
+    file = json.loads(store.keys.path.read_text())
+    file["keys"][purpose][0]["secret"] = secret
+    store.keys.path.write_text(json.dumps(file))
+    with pytest.raises(Unavailable, match=r"key file .* 32 bytes"):
+        Store(store_url)
+
+
+def test_a_key_file_in_another_encoding_says_so(store_url):
+    store = Store(store_url)
+    store.close()
+    store.keys.path.write_text(store.keys.path.read_text(), "utf-16")
+    with pytest.raises(Unavailable, match="not UTF-8"):
+        Store(store_url)
+
+
+@pytest.mark.parametrize(
+    "rest", [":hunter2@db/x", "@db/x?password=hunter2", "@db/x?sslpassword=hunter2"]
+)
+def test_a_url_is_shown_without_its_passwords(rest):
+    assert "hunter2" not in engine.shown(engine.parse_url(f"postgresql://me{rest}"))

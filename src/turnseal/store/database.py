@@ -141,7 +141,8 @@ class Store:
             raise waiting.failed(error) from error
 
     def close(self) -> None:
-        self._lender.close()
+        if os.getpid() == self._pid:  # or the connections are those of a fork's parent
+            self._lender.close()
 
     def _rewrap(self, tx: "Transaction", rows: list[Row]) -> None:
         key = self.keys.current("wrap").id

@@ -31,8 +31,9 @@ def parse_url(text: str | URL) -> URL:
 
 
 def shown(url: URL) -> str:
-    """For messages and the audit log: a password may be in either of two places."""
-    bare = url.set(drivername=url.get_backend_name()).difference_update_query(["password"])
+    """For messages and the audit log: passwords may be in the query too."""
+    bare = url.set(drivername=url.get_backend_name())
+    bare = bare.difference_update_query(["password", "sslpassword"])
     return bare.render_as_string(hide_password=True)
 
 

@@ -14,11 +14,16 @@ from turnseal.errors import Conflict, Unavailable
 
 Purpose = Literal["wrap", "seal", "audit"]
 PURPOSES: tuple[Purpose, ...] = get_args(Purpose)
+_BYTES = 32
 
 
 class Key(msgspec.Struct, frozen=True):
     id: str
     secret: bytes
+
+    def __post_init__(self) -> None:
+        if len(self.secret) != _BYTES:  # HMAC would take even an empty one
+            raise ValueError(f"a key must have {_BYTES} bytes")
 
     def __repr__(self) -> str:
         return f"Key({self.id})"
@@ -92,7 +97,9 @@ def read(path: Path) -> KeyFile:
         file = msgspec.json.decode(path.read_text("utf-8-sig"), type=KeyFile)
         if not all(file.keys.get(purpose) for purpose in PURPOSES):
             raise ValueError("a purpose has no key")
-    except (OSError, ValueError) as error:
+    except UnicodeError:
+        raise _unreadable(path, "it is not UTF-8") from None
+    except (OSError, ValueError, msgspec.DecodeError) as error:
         raise _unreadable(path, error) from error
     return file
 
@@ -129,15 +136,15 @@ def _write(path: Path, file: KeyFile, place: Callable[[str, Path], None]) -> Non
         raise Unavailable(f"Can't write the key file {path}: {error.strerror}.") from error
 
 
-def _unreadable(path: Path, error: Exception) -> Unavailable:
+def _unreadable(path: Path, cause: object) -> Unavailable:
     return Unavailable(
-        f"Can't read the key file {path}: {error}. The store can't be opened "
+        f"Can't read the key file {path}: {cause}. The store can't be opened "
         "without it: restore it from a backup, or set `key_file` to where it is."
     )
 
 
 def _new_keys() -> dict[Purpose, Key]:
-    return {purpose: Key(secrets.token_hex(4), secrets.token_bytes(32)) for purpose in PURPOSES}
+    return {purpose: Key(secrets.token_hex(4), secrets.token_bytes(_BYTES)) for purpose in PURPOSES}
 
 
 def _link_unless_present(draft: str, path: Path) -> None:
