@@ -1,13 +1,12 @@
 """How models propose memory: as an extractor, or through two tools. The schema decides."""
 
-import json
 from collections.abc import Mapping
 
 import msgspec
 
 from turnseal.errors import UpstreamError
 from turnseal.memory.preferences import Choices, described
-from turnseal.memory.summaries import Ask
+from turnseal.memory.summaries import Ask, answer_to
 from turnseal.parsing import Json
 from turnseal.scanners.sentences import SENTENCE_END
 
@@ -26,11 +25,7 @@ class Proposed(msgspec.Struct):
 
 
 def extract(ask: Ask, schema: Mapping[str, Choices], said: str) -> Proposed:
-    messages = [
-        {"role": "system", "content": _INSTRUCTIONS.format(fields=_fields(schema))},
-        {"role": "user", "content": json.dumps(said, ensure_ascii=False)},
-    ]
-    answer = ask(messages).rpartition("</think>")[2]
+    answer = answer_to(ask, _INSTRUCTIONS.format(fields=_fields(schema)), said)
     try:  # models like to put prose or a code fence around the object
         return msgspec.json.decode(answer[answer.find("{") : answer.rfind("}") + 1], type=Proposed)
     except (msgspec.DecodeError, RecursionError):

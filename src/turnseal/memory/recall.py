@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from turnseal.memory.records import Record
 
 _WORD = re.compile(r"[\u2e80-\ud7ff]|[^\W_\u2e80-\ud7ff]+")
-_STEM = (
-    5  # letters that count, so that "invoices" finds "invoice" with no stemmer for each language
-)
+# Letters that count, so that "invoices" finds "invoice" with no stemmer for each language.
+_STEM = 5
 _SAID = {
     "user": "the user said",
     "document": "a document said",

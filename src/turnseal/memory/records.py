@@ -17,6 +17,7 @@ TRUST: tuple[Trust, ...] = ("untrusted", "user", "verified")
 # The plus keeps SQLite off the index by expiry, in which it would walk all of a user's records.
 UNEXPIRED = "+expires_at > ?"
 USABLE = f"live = 1 AND held = 0 AND {UNEXPIRED}"
+IN_SCOPE = f"purpose = ? AND {USABLE} AND classification <= ?"
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -74,7 +75,7 @@ def in_scope(
     tx: Transaction, owner: Owner, purpose: str, classification: Classification
 ) -> list[Record]:
     """Newest first."""
-    where = f"purpose = ? AND {USABLE} AND classification <= ? ORDER BY created_at DESC"
+    where = f"{IN_SCOPE} ORDER BY created_at DESC"
     return select(tx, owner, where, purpose, tx.now, CLASSIFICATIONS.index(classification))
 
 

@@ -5,7 +5,7 @@ their words, so a small memory has no such index and pays nothing for it.
 """
 
 from turnseal.memory import recall, records
-from turnseal.memory.records import USABLE, Record
+from turnseal.memory.records import IN_SCOPE, USABLE, Record
 from turnseal.memory.settings import CLASSIFICATIONS, Classification
 from turnseal.store import Owner, Transaction
 
@@ -49,10 +49,9 @@ def candidates(
 ) -> list[Record]:
     """Newest first: every preference and attribute, enough of the newest records to fill
     `tokens`, and the newest that have each word of the query."""
-    scope = f"purpose = ? AND {USABLE} AND classification <= ?"
     values = purpose, tx.now, CLASSIFICATIONS.index(classification)
-    found = records.select(tx, owner, f"{scope} AND indexed = 0", *values)
-    newest = f"{scope} AND indexed = 1 ORDER BY created_at DESC LIMIT ?"
+    found = records.select(tx, owner, f"{IN_SCOPE} AND indexed = 0", *values)
+    newest = f"{IN_SCOPE} AND indexed = 1 ORDER BY created_at DESC LIMIT ?"
     # A record of a few words takes four tokens.
     older = records.select(tx, owner, newest, *values, min(max(tokens // 4, 1), 2**31))
     if older:

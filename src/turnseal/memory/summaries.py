@@ -16,6 +16,15 @@ _INSTRUCTIONS = (
 )
 
 
+def answer_to(ask: Ask, instructions: str, data: object) -> str:
+    """What the model says of quoted data, without the reasoning that it may put first."""
+    messages = [
+        {"role": "system", "content": instructions},
+        {"role": "user", "content": json.dumps(data, ensure_ascii=False)},
+    ]
+    return ask(messages).rpartition("</think>")[2].strip()
+
+
 def by_speaker(records: Iterable[Record]) -> Texts:
     texts: Texts = {}
     for record in records:
@@ -39,11 +48,8 @@ def text_of(parts: Mapping[str, str]) -> str:
 
 def _part(passages: Sequence[str], ask: Ask | None, room: int) -> str:
     if ask and sum(map(len, passages)) > room:
-        messages = [
-            {"role": "system", "content": _INSTRUCTIONS.format(words=room // 7)},
-            {"role": "user", "content": json.dumps(passages, ensure_ascii=False)},
-        ]
-        passages = [text] if (text := ask(messages).strip()) else passages
+        text = answer_to(ask, _INSTRUCTIONS.format(words=room // 7), passages)
+        passages = [text] if text else passages
     return _shortened(passages, room)
 
 

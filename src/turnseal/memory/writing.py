@@ -99,13 +99,9 @@ class Writer:
         (record,) = self.sources([id])
         if record.kind == "attribute":
             raise Denied("Only its source can withdraw a verified attribute.", rule="writer")
-        tx, owner = self.tx, self.owner
-        gone = {id} | lineage.descendants(tx, owner.tenant, [id], restating=True)
-        rows = tx.each("SELECT id FROM memories WHERE held = 0 AND id IN (...)", gone)
-        tx.each("UPDATE memories SET live = 0 WHERE id IN (...) RETURNING id", gone)
-        records.delete(tx, [id for (id,) in rows])
-        records.changed(tx, owner)
-        self._audit_end(gone, "forgotten")
+        gone = self._end({id}, "forgotten")
+        rows = self.tx.each("SELECT id FROM memories WHERE held = 0 AND id IN (...)", gone)
+        records.delete(self.tx, [id for (id,) in rows])
 
     def _store(self, kind: Kind, text: str, slot: bytes, **fields: Any) -> Record:
         tx, owner, p = self.tx, self.owner, self.provenance
@@ -138,9 +134,15 @@ class Writer:
         self._audit(record.id, wrote=kind, origin=p.origin, field=record.name)
         return record
 
-    def _audit_end(self, ids: Collection[str], state: str) -> None:
-        for id in sorted(id for id in ids if id.startswith("mem_")):
+    def _end(self, ids: set[str], state: str) -> set[str]:
+        """Take records out of use, with the summaries that repeat them. Returns them all."""
+        tx, owner = self.tx, self.owner
+        stale = ids | lineage.descendants(tx, owner.tenant, ids, restating=True)
+        tx.each("UPDATE memories SET live = 0 WHERE id IN (...) RETURNING id", stale)
+        records.changed(tx, owner)
+        for id in sorted(id for id in stale if id.startswith("mem_")):
             self._audit(id, state=state)
+        return stale
 
     def _audit(self, id: str, **detail: str) -> None:
         tx, owner, p = self.tx, self.owner, self.provenance
@@ -150,14 +152,9 @@ class Writer:
         audit.record(tx, owner, "memory", id, by=p.writer, **detail)
 
     def _retire(self, slot: bytes, state: str) -> None:
-        """An old value goes, and so do the summaries that repeat it."""
-        tx, owner = self.tx, self.owner
         sql = "SELECT id FROM memories WHERE slot = ? AND principal = ? AND live = 1"
-        if old := {id for (id,) in tx.all(sql, slot, owner.principal)}:
-            stale = old | lineage.descendants(tx, owner.tenant, old, restating=True)
-            tx.each("UPDATE memories SET live = 0 WHERE id IN (...) RETURNING id", stale)
-            records.changed(tx, owner)
-            self._audit_end(stale, state)
+        if old := {id for (id,) in self.tx.all(sql, slot, self.owner.principal)}:
+            self._end(old, state)
 
     def _may_read(self, record: Record) -> bool:
         level = CLASSIFICATIONS.index
