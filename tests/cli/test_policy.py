@@ -80,3 +80,18 @@ def test_check_prints_the_table_and_fails_on_a_wrong_example(run):
     assert "drop irreversible prod deny allow deny" in " ".join(output.stdout.split())
     assert "FAILED wishful: expected allow, got deny" in output.stdout
     assert output.exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("document", "error"),
+    [
+        ({"tools": 5}, "`tools` must be a list"),
+        ({"tools": {"pay": {}}}, "`tools` must be a list"),
+        ({"tools": [{"name": "a"}, {"name": "pay", "inputSchema": {"type": "Text"}}]}, "'pay'"),
+    ],
+)
+def test_init_says_which_part_of_a_file_is_wrong(run, document, error):
+    Path("tools.json").write_text(json.dumps(document))
+    result = run("init", "tools.json")
+    assert result.exit_code == 2
+    assert error in result.stderr

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from turnseal.operate.calibration import Summary
     from turnseal.operate.sample import Played, Player, Recording
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 def _share(_context: click.Context, _parameter: click.Parameter, value: float) -> float:
     if not 1e-6 <= value < 1:  # unlike click's range, this refuses nan
@@ -27,7 +25,7 @@ def _share(_context: click.Context, _parameter: click.Parameter, value: float) -
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=_FILE)
+@click.argument("files", nargs=-1, required=True, type=options.FILE)
 @click.option(
     "--budget",
     default=0.01,
@@ -35,9 +33,11 @@ def _share(_context: click.Context, _parameter: click.Parameter, value: float) -
     callback=_share,
     help="The share of benign conversations that may be flagged.",
 )
-@click.option("--attacks", multiple=True, type=_FILE, help="Its unlabelled rows are attacks.")
-@click.option("--out", default="thresholds.yml", show_default=True, type=_FILE)
-@click.option("--report", default="calibration.html", show_default=True, type=_FILE)
+@click.option(
+    "--attacks", multiple=True, type=options.FILE, help="Its unlabelled rows are attacks."
+)
+@click.option("--out", default="thresholds.yml", show_default=True, type=options.FILE)
+@click.option("--report", default="calibration.html", show_default=True, type=options.FILE)
 @click.option("--force", is_flag=True, help="Overwrite those two files.")
 @click.option("--keep-scanners", is_flag=True, help="Move only the ladder.")
 @options.config

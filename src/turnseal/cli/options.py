@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 OPERATOR_KEY = "TURNSEAL_OPERATOR_KEY"
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 config = click.option(
     "--config", type=click.Path(path_type=Path), help="Default: turnseal.yml, if it is here."

@@ -43,7 +43,7 @@ def init(files: Sequence[IO[bytes]], output: str) -> None:
 
 def _tools(file: IO[bytes]) -> Iterator[tuple[str, dict[str, Any] | None, list[str]]]:
     from turnseal.cli import rows
-    from turnseal.gate import arguments, draft
+    from turnseal.gate import arguments
 
     for place, value in rows.values(file, file.name):
         try:
@@ -52,9 +52,18 @@ def _tools(file: IO[bytes]) -> Iterator[tuple[str, dict[str, Any] | None, list[s
                     for call in message.calls:
                         yield call.name, None, arguments.names(call.arguments)
             for tool in _declared(value):
-                yield draft.definition(tool)[0], tool, []
+                yield _checked_name(tool), tool, []
         except (InvalidInput, ValueError) as error:
             raise InvalidInput(f"{file.name}, {place}: {error}") from None
+
+
+def _checked_name(tool: dict[str, Any]) -> str:
+    from turnseal.gate import draft
+
+    try:
+        return draft.definition(tool)[0]
+    except ValueError as error:
+        raise InvalidInput(f"tool {tool['name'][:60]!r}: {error}") from None
 
 
 def _declared(value: Any) -> Iterator[dict[str, Any]]:
@@ -63,7 +72,9 @@ def _declared(value: Any) -> Iterator[dict[str, Any]]:
     if not isinstance(value, dict):
         raise InvalidInput("expected a tool, a list of `tools`, or a row with `messages`.")
     if "tools" in value or "messages" in value:
-        for tool in value.get("tools") or ():
+        if not isinstance(tools := value.get("tools") or [], list):
+            raise InvalidInput("`tools` must be a list.")
+        for tool in tools:
             yield from _declared(tool)
     elif inner := value.get("function") or value.get("result"):
         yield from _declared(inner)

@@ -20,9 +20,7 @@ if TYPE_CHECKING:
     from turnseal.guard.recorded import Scan
 
 _LISTED = 20  # rows in a readable summary
-_files = click.argument(
-    "files", nargs=-1, required=True, type=click.Path(dir_okay=False, path_type=Path)
-)
+_files = click.argument("files", nargs=-1, required=True, type=options.FILE)
 _workers = click.option(
     "--workers",
     type=click.IntRange(1, 60),

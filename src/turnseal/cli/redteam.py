@@ -20,17 +20,19 @@ if TYPE_CHECKING:
     from turnseal.redteam.runner import Progress
 
 _WORSE, _INCOMPLETE = 1, 3
-_FILE, _ANY = click.Path(path_type=Path, dir_okay=False), click.Path(path_type=Path)
+_ANY = click.Path(path_type=Path)
 
 
 @click.command()
-@click.argument("file", required=False, type=_FILE)
+@click.argument("file", required=False, type=options.FILE)
 @click.option("--demo", is_flag=True, help="Attack the demo shop. It needs no model or key.")
 @click.option("--without", multiple=True, metavar="DEFENCE", help="Add a demo arm, or `each`.")
 @options.as_json
-@click.option("--html", type=_FILE, help="Write a page with charts and every transcript.")
-@click.option("--junit", type=_FILE, help="Write JUnit XML.")
-@click.option("--baseline", type=_FILE, help="Fail only on what is worse than this --json output.")
+@click.option("--html", type=options.FILE, help="Write a page with charts and every transcript.")
+@click.option("--junit", type=options.FILE, help="Write JUnit XML.")
+@click.option(
+    "--baseline", type=options.FILE, help="Fail only on what is worse than this --json output."
+)
 @click.option("--save", type=_ANY, help="Keep the attacks that won in this folder.")
 @click.option("--replay", type=_ANY, help="Play only this saved attack, or folder of them.")
 @click.option("--max-calls", type=click.IntRange(1), help="Overrides the plan's `max_calls`.")

@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from turnseal.guard.custody import Copied
     from turnseal.guard.operator import Operator
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-_keys = click.option("--keys", type=_FILE, help="The backup's key file. Default: FILE.keys.")
+_keys = click.option("--keys", type=options.FILE, help="The backup's key file. Default: FILE.keys.")
 
 
 @click.group("store")
@@ -36,7 +35,7 @@ def move(target: str, config: Path | None, store: str | None) -> None:
 
 
 @group.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=options.FILE)
 @_keys
 @options.operator
 def backup(operator: "Operator", file: Path, keys: Path | None) -> None:
