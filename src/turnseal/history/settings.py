@@ -1,3 +1,5 @@
+"""The `history` section of turnseal.yml."""
+
 from typing import Annotated
 
 from pydantic import Field

@@ -8,7 +8,7 @@ import msgspec
 from turnseal.errors import InvalidInput
 from turnseal.messages import fields, layout
 from turnseal.messages.documents import TAG
-from turnseal.messages.model import MARKERS, Message, Role, ToolCall
+from turnseal.messages.model import Message, Role, ToolCall, markers_in, without_markers
 from turnseal.parsing import Json, load_json
 
 FORMAT = "anthropic"
@@ -165,9 +165,8 @@ def _part(role: Role, block: Json) -> Json:
     if _SOURCE in block or layout.UNGATED.search(kind) or "thinking" in kind:
         raise InvalidInput(f"a {role} message can't hold a {kind[:60]!r} block")
     if (text := _document(kind, block)) is not None:
-        source = {key: value for key, value in block.items() if key not in MARKERS}
         marked = text if role == "tool" else f"<{TAG}>\n{text}\n</{TAG}>"
-        return _text(marked) | {k: block[k] for k in MARKERS if k in block} | {_SOURCE: source}
+        return _text(marked) | markers_in(block) | {_SOURCE: without_markers(block)}
     if kind == "text" or "text" in block:
         fields.string(block, "text")
     elif "content" in block:
@@ -200,7 +199,7 @@ def _blocks(message: Message) -> list[Json]:
     blocks = []
     for part in message.parts or [_text(message.text)]:
         if _SOURCE in part and message.format == FORMAT:  # another codec would let a client set it
-            blocks.append(part[_SOURCE] | {k: part[k] for k in MARKERS if k in part})
+            blocks.append(part[_SOURCE] | markers_in(part))
         elif part.get("text") != "":
             blocks.append(part)
     return blocks

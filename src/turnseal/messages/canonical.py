@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from turnseal.messages import layout
-from turnseal.messages.model import MARKERS, Message, ToolCall
+from turnseal.messages.model import Message, ToolCall, without_markers
 from turnseal.parsing import Json, load_strict_json
 
 _encode = msgspec.json.Encoder(order="sorted").encode
@@ -48,7 +48,8 @@ def form(message: Message) -> bytes:
     if message.role == "assistant":
         return _encode((message.role, answer(message), calls(message)))
     # Passages are cut by offset, so a result's text has to match to the character.
-    return _encode((message.role, message.text, message.call_id, [*map(_unmarked, message.media)]))
+    media = [*map(without_markers, message.media)]
+    return _encode((message.role, message.text, message.call_id, media))
 
 
 def request(messages: Sequence[Message]) -> bytes:
@@ -61,8 +62,9 @@ def unmarked(message: Message) -> Message:
     """As the codec would have decoded it with no cache marker."""
     if not message.format and not message.parts:
         return message
-    parts, blocks = tuple(map(_unmarked, message.parts)), tuple(map(_unmarked, message.layout))
-    plain, extra = ({"type": "text", "text": message.text},), _unmarked(message.extra)
+    parts = tuple(map(without_markers, message.parts))
+    blocks = tuple(map(without_markers, message.layout))
+    plain, extra = ({"type": "text", "text": message.text},), without_markers(message.extra)
     if message.format:
         parts, blocks = () if parts == plain else parts, () if blocks == plain else blocks
     format = message.format if parts or blocks or extra else ""
@@ -107,10 +109,6 @@ def _without_nulls(parsed: Any) -> Any:
     if isinstance(parsed, dict):
         return {key: _without_nulls(item) for key, item in parsed.items() if item is not None}
     return [*map(_without_nulls, parsed)] if isinstance(parsed, list) else parsed
-
-
-def _unmarked(fields: Json) -> Json:
-    return {key: item for key, item in fields.items() if key not in MARKERS}
 
 
 def _wrapper(message: Message) -> str:

@@ -26,8 +26,7 @@ def each(items: object, name: str, read: Callable[[Any], Message | None]) -> lis
     """Read a request's list, saying where in it any fault lies."""
     if not isinstance(items, list | tuple):
         raise InvalidInput(f"`{name}` must be a list.")
-    if len(items) > limits.MESSAGES:
-        raise TooLarge(f"There are {len(items):,} messages; the limit is {limits.MESSAGES:,}.")
+    _check_count(items)
     found: list[Message | None] = []
     try:
         for item in items:
@@ -38,8 +37,7 @@ def each(items: object, name: str, read: Callable[[Any], Message | None]) -> lis
 
 
 def within_limits(messages: list[Message]) -> list[Message]:
-    if len(messages) > limits.MESSAGES:
-        raise TooLarge(f"There are {len(messages):,} messages; the limit is {limits.MESSAGES:,}.")
+    _check_count(messages)
     if sum([len(message.text) for message in messages]) > limits.TEXT_CHARS:
         raise TooLarge(f"The messages hold more than {limits.TEXT_CHARS:,} characters of text.")
     return messages
@@ -58,3 +56,8 @@ def refuse_options(request: Json, reasons: dict[str, str]) -> None:
     for name in request.keys() & reasons.keys():
         if request[name]:
             raise InvalidInput(f"`{name}` is refused: {reasons[name]}.")
+
+
+def _check_count(messages: Sequence[object]) -> None:
+    if len(messages) > limits.MESSAGES:
+        raise TooLarge(f"There are {len(messages):,} messages; the limit is {limits.MESSAGES:,}.")

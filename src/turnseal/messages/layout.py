@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from turnseal.messages.model import MARKERS, Message, ToolCall
+from turnseal.messages.model import MARKERS, Message, ToolCall, markers_in
 from turnseal.parsing import Json
 
 _CALL_IDS = {"tool_use": "id", "function_call": "call_id"}
@@ -56,7 +56,7 @@ def output_text(text: str) -> Json:
 def rewritten(block: Json, text: str) -> Json:
     """Without the citations and tokens of its old text."""
     if kind(block) == "text":
-        return {"type": "text", "text": text} | {k: block[k] for k in MARKERS if k in block}
+        return {"type": "text", "text": text} | markers_in(block)
     return block | {"content": text if isinstance(block["content"], str) else [output_text(text)]}
 
 

@@ -12,6 +12,14 @@ Span = tuple[int, int]
 MARKERS = ("cache_control", "prompt_cache_breakpoint")  # clients move these from turn to turn
 
 
+def markers_in(block: Json) -> Json:
+    return {key: block[key] for key in MARKERS if key in block}
+
+
+def without_markers(block: Json) -> Json:
+    return {key: value for key, value in block.items() if key not in MARKERS}
+
+
 class ToolCall(Struct, frozen=True, omit_defaults=True):
     id: str
     name: str
