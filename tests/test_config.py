@@ -57,3 +57,16 @@ def test_the_defaults_deny_and_detect():
 def test_variables(monkeypatch):
     monkeypatch.setenv("SHOP", "Acme")
     assert load("system_prompt: ${SHOP} ${NONE:x} $${SHOP}").system_prompt == "Acme x ${SHOP}"
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("```yaml\nmode: observe\n```", "line 1.*fence"),
+        ("\nmode:\u00a0observe", "line 2.*no-break"),
+    ],
+)
+def test_what_pasting_leaves_behind_is_named(tmp_path, text, hint):
+    (tmp_path / "turnseal.yml").write_text(text, "utf-8")
+    with pytest.raises(ConfigError, match=hint):
+        from_file("turnseal.yml")

@@ -36,6 +36,7 @@ def values(text: IO[str], *, by_line: bool = False) -> Iterator[tuple[str, Any]]
         len(head) == 2
         and (
             all(line.startswith("{") for _, line in head)
+            or not head[0][1].lstrip().startswith(("{", "["))  # a comment, say, which is a bad row
             or not isinstance(_parse(head[0][1]), InvalidInput)
         )
     ):

@@ -37,6 +37,9 @@ def read(path: Path) -> tuple[Any, yaml.Node | None]:
         if path.stat().st_size > limits.CONFIG_BYTES:
             raise ValueError(f"it is larger than {limits.CONFIG_BYTES:,} bytes")
         text = path.read_text("utf-8-sig")
+        if odd := re.search(r"^ *[\w.-]*:?\u00a0", text, re.MULTILINE):
+            line = text.count("\n", 0, odd.end()) + 1
+            raise ConfigError(f"{path}, line {line}: replace the no-break space with a plain one")
         _refuse_tags(text)
         root = compose_yaml(text, aliases=limits.CONFIG_ALIASES)
         data = _construct(root)
@@ -44,13 +47,19 @@ def read(path: Path) -> tuple[Any, yaml.Node | None]:
         raise ConfigError(f"{path}: it is not UTF-8. Save it as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = ". If the value is an expression, put it in quotes" * bool(error.context)
-        if error.context and re.match(r" *\t", "".join(text.split("\n")[line - 1 : line])):
-            hint = ". The line is indented with a tab, and YAML takes only spaces"
+        hint = _hint("".join(text.split("\n")[line - 1 : line]), error)
         raise ConfigError(f"{path}, line {line}: {error.problem}{hint}") from None
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
     return {} if data is None else data, root
+
+
+def _hint(line: str, error: yaml.MarkedYAMLError) -> str:
+    if error.context and re.match(r" *\t", line):
+        return ". The line is indented with a tab, and YAML takes only spaces"
+    if line.startswith("```"):
+        return ". Remove the Markdown fence"
+    return ". If the value is an expression, put it in quotes" * bool(error.context)
 
 
 def _refuse_tags(text: str) -> None:

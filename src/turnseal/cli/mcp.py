@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from turnseal import limits
 from turnseal.cli import options
 from turnseal.cli.output import say, say_json
 from turnseal.errors import ConfigError, NotFound
@@ -115,44 +114,36 @@ def accept(config: Path | None, names: Sequence[str], yes: bool) -> None:
 
 
 def http_app(proxy: "Proxy") -> "Starlette":
-    """The proxy, with the gateway's own way of telling who is calling."""
+    """The proxy, with the gateway's own way of admitting callers."""
+    from starlette.middleware import Middleware
     from starlette.requests import Request
 
     from turnseal.identity import Caller
     from turnseal.integrations.mcp import http
-    from turnseal.server import wire
-    from turnseal.server.admission import Admission
+    from turnseal.server import telemetry, wire
+    from turnseal.server.connection import Door
 
     async def authenticate(request: Request) -> Caller:
         return await wire.caller(proxy.guard, request, await wire.identify(proxy.guard, request))
 
-    core, app = proxy.guard.core, http.create_app(proxy, authenticate)
-    app.add_middleware(Admission(core, core.config.server.max_requests).middleware)
-    return app
+    door = Door(proxy.guard.core)
+    around = [Middleware(door.admission.middleware), *telemetry.middleware(proxy.guard)]
+    return http.create_app(proxy, authenticate, around, {"door": door})
 
 
 async def _serve_http(proxy: "Proxy", host: str, port: int) -> None:
     import uvicorn
 
-    from turnseal.server.serve import check_address, first_key
+    from turnseal.server.serve import check_address, first_key, listening
 
     check_address(host, port)
     async with proxy.running():
         if key := first_key(proxy.guard):
             click.echo(f"Application key, shown only this once: {key}")
         click.echo(f"Starting on http://{host}:{port}/mcp")
-        settings = uvicorn.Config(
-            http_app(proxy),
-            host,
-            port,
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            timeout_keep_alive=limits.KEEP_ALIVE,
-            timeout_graceful_shutdown=5,  # a client's subscription never ends by itself
-        )
-        await uvicorn.Server(settings).serve()
+        # A client's subscription never ends by itself, so shutdown waits only briefly.
+        config = listening(http_app(proxy), proxy.guard.core.config.server, host, port, 1, grace=5)
+        await uvicorn.Server(config).serve()
 
 
 def _wind_down(*_: object) -> None:

@@ -27,8 +27,8 @@ from turnseal.server import (
     telemetry,
     wire,
 )
-from turnseal.server.admission import Admission, Ticket
-from turnseal.server.connection import Door, capacity
+from turnseal.server.admission import Ticket
+from turnseal.server.connection import Door
 from turnseal.server.gateway import Gateway
 from turnseal.server.protocols.anthropic import AnthropicMessages
 from turnseal.server.protocols.base import Protocol
@@ -44,14 +44,13 @@ def create_app(guard: Guard, upstream_key: str | None = None, *, own: bool = Fal
     """With `own`, the guard is closed when the server stops."""
     settings = guard.core.config.server
     upstream = Upstream(settings, upstream_key)
-    max_requests, max_connections = capacity(settings.max_requests)
-    admission = Admission(guard.core, max_requests)
+    door = Door(guard.core)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[dict[str, Door]]:
-        admission.start()
+        door.admission.start()
         async with upstream, doctor.scheduled(guard):
-            yield {"door": Door(admission, max_connections)}
+            yield {"door": door}
         if own:  # uvicorn ends the process by raising the signal again, so nothing runs later
             guard.close()
 
@@ -85,7 +84,7 @@ def create_app(guard: Guard, upstream_key: str | None = None, *, own: bool = Fal
     return Starlette(
         routes=routes,
         middleware=[
-            Middleware(admission.middleware),
+            Middleware(door.admission.middleware),
             *telemetry.middleware(guard),
             *([cors] if settings.cors_origins else []),
         ],

@@ -8,6 +8,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from turnseal import limits
+from turnseal.guard.core import Core
 from turnseal.server.admission import Admission, Ticket
 
 _LOOKS = 4  # at each connection, in `server.client_timeout`
@@ -34,8 +35,9 @@ def capacity(wanted: int) -> tuple[int, int]:
 class Door:
     """What one worker's connections share."""
 
-    def __init__(self, admission: Admission, max_connections: int) -> None:
-        self.admission, self._most = admission, max_connections
+    def __init__(self, core: Core) -> None:
+        max_requests, self._most = capacity(core.config.server.max_requests)
+        self.admission = Admission(core, max_requests)
         self.connections: dict[Connection, None] = {}  # oldest first
 
     def enter(self, connection: "Connection") -> None:

@@ -21,6 +21,7 @@ from turnseal.identity import credentials
 from turnseal.identity.authenticate import DEFAULT_KEY
 from turnseal.server.app import create_app
 from turnseal.server.connection import Connection
+from turnseal.server_settings import ServerSettings
 
 _HANDOVER = "TURNSEAL_SERVE"  # workers are new processes, and read their options from here
 _LISTENERS = 32
@@ -59,8 +60,26 @@ def check_address(host: str, port: int) -> None:
 def serve(guard: Guard, options: Options, *, host: str, port: int, workers: int) -> None:
     os.environ[_HANDOVER] = msgspec.json.encode(options).decode()
     settings = guard.core.config.server
-    config = uvicorn.Config(
-        f"{__name__}:worker" if workers > 1 else _app(guard),
+    app = f"{__name__}:worker" if workers > 1 else _app(guard)
+    config = listening(app, settings, host, port, workers, math.ceil(settings.drain) + _LAST_WORDS)
+    with config.bind_socket() as listener:
+        # libuv accepts one connection a listener in each pass of the loop. Under load passes are
+        # slow, and new clients would wait in the backlog for many seconds, operators among them.
+        listeners = [listener.dup() for _ in range(_LISTENERS)]
+    with contextlib.suppress(KeyboardInterrupt):
+        if workers > 1:
+            guard.close()
+            _Workers(config, listeners).run()
+        else:
+            uvicorn.Server(config).run(listeners)
+
+
+def listening(
+    app: Starlette | str, settings: ServerSettings, host: str, port: int, workers: int, grace: int
+) -> uvicorn.Config:
+    """The app's lifespan must give its connections a `door`."""
+    return uvicorn.Config(
+        app,
         factory=workers > 1,
         workers=workers,
         host=host,
@@ -74,18 +93,8 @@ def serve(guard: Guard, options: Options, *, host: str, port: int, workers: int)
         proxy_headers=bool(settings.trusted_proxies),
         forwarded_allow_ips=list(settings.trusted_proxies),
         timeout_keep_alive=limits.KEEP_ALIVE,
-        timeout_graceful_shutdown=math.ceil(settings.drain) + _LAST_WORDS,
+        timeout_graceful_shutdown=grace,
     )
-    with config.bind_socket() as listener:
-        # libuv accepts one connection a listener in each pass of the loop. Under load passes are
-        # slow, and new clients would wait in the backlog for many seconds, operators among them.
-        listeners = [listener.dup() for _ in range(_LISTENERS)]
-    with contextlib.suppress(KeyboardInterrupt):
-        if workers > 1:
-            guard.close()
-            _Workers(config, listeners).run()
-        else:
-            uvicorn.Server(config).run(listeners)
 
 
 class _Workers(Multiprocess):

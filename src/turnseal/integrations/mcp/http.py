@@ -1,6 +1,6 @@
 """Serve many clients over streamable HTTP. Every request needs a key."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from mcp import types
@@ -21,6 +21,7 @@ from turnseal.guard.actions import only
 from turnseal.identity import Caller
 from turnseal.integrations.mcp.conversations import Sender
 from turnseal.integrations.mcp.proxy import SENDER, Proxy
+from turnseal.parsing import Json
 
 Authenticate = Callable[[Request], Awaitable[Caller]]
 
@@ -58,14 +59,16 @@ class _Door:
         return Sender(caller, label and label.encode("latin-1").decode(errors="replace"))
 
 
-def create_app(proxy: Proxy, authenticate: Authenticate) -> Starlette:
+def create_app(
+    proxy: Proxy, authenticate: Authenticate, around: Sequence[Middleware], state: Json
+) -> Starlette:
     """The proxy must be running, in the same event loop, for as long as the app is served."""
     door = _Door(proxy, authenticate)
 
     @asynccontextmanager
-    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+    async def lifespan(_: Starlette) -> AsyncIterator[Json]:
         async with door.sessions.run():
-            yield
+            yield state
 
     cors = Middleware(
         CORSMiddleware,
@@ -76,6 +79,6 @@ def create_app(proxy: Proxy, authenticate: Authenticate) -> Starlette:
     )
     return Starlette(
         routes=[Route("/mcp", door), Route("/readyz", lambda _: JSONResponse({"status": "ready"}))],
-        middleware=[cors] if door.origins else [],
+        middleware=[*around, cors] if door.origins else around,
         lifespan=lifespan,
     )
