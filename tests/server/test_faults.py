@@ -23,6 +23,7 @@ from tests.server.faults import Endless, Paused, started, until
 from tests.server.test_gateway import ask, connect
 from tests.servers import Provider, chunk, providing
 from turnseal import limits
+from turnseal.server import logs
 
 provider = providers.provider
 HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nx-api-key: test-key\r\n"
@@ -167,10 +168,14 @@ def test_the_limit_on_pipelining(server):
     ],
     ids=["trickle", "silence", "one endless event", "garbage"],
 )
-def test_a_bad_upstream_gives_a_clear_error(serve, provider, stream, model, settings, cause):
+def test_a_bad_upstream_gives_a_clear_error(
+    serve, provider, stream, model, settings, cause, caplog
+):
     url, provider.script = serve(f"server: {settings}")[0], [model]
+    logs._logged.clear()
     with pytest.raises(openai.APIError, match=cause):
         ask(connect(url), [user("Hi")], stream)
+    assert cause in caplog.text
     assert ask(connect(url), [user("Hi")], stream).message.content
 
 
@@ -197,6 +202,13 @@ def refuses_connections(server):
         socket.create_connection(server.address).close()
     except ConnectionError:
         return True
+
+
+def test_workers_do_not_outlive_a_killed_parent(tmp_path, provider):
+    with started(tmp_path, provider, {}, "--workers", "2") as server:
+        assert not refuses_connections(server)
+        server.kill()
+        until(lambda: refuses_connections(server))
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])

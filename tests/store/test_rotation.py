@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.chat import Model, user
-from turnseal import Principal, Unavailable, audit
+from turnseal import Conflict, Principal, Unavailable, audit
 from turnseal.guard import custody
 
 pytestmark = pytest.mark.every_store
@@ -69,3 +69,8 @@ def test_a_machine_without_the_new_keys_refuses_until_it_has_them(machines, admi
             attempt()
     hand_over(here, there)
     serve_a_new_user("new", there, here)
+
+
+def test_retiring_needs_a_rotation_first(guard, admin_key):
+    with pytest.raises(Conflict, match="no old keys"):
+        guard.operator(admin_key).rotate_keys(retire=True)

@@ -3,6 +3,7 @@ import stat
 import threading
 from pathlib import Path
 
+import httpx
 import psycopg
 import pytest
 from click.testing import CliRunner
@@ -12,6 +13,7 @@ from turnseal import ApprovalRequired, Denied, Guard, Principal, Unavailable
 from turnseal.cli import main
 from turnseal.guard.actions import Call
 from turnseal.identity.credentials import Credential
+from turnseal.server import logs
 from turnseal.store import transfer
 
 POLICY = """
@@ -223,3 +225,13 @@ def test_only_an_admin_of_every_tenant_takes_a_copy(guard, run, admin_key):
         refusal = run("move", "postgresql:///unused?host=/nowhere", key=key).output
         assert "operates only" in refusal or "needs admin" in refusal
     assert not Path("b.db").exists()
+
+
+def test_a_moved_store_gives_no_stale_answer(serve, run, empty_postgres, store_url, caplog):
+    url, _ = serve()
+    logs._logged.clear()
+    assert run("move", empty_postgres).exit_code == 0
+    stale = CliRunner().invoke(main, ["audit", "verify", "--store", store_url])
+    assert stale.exit_code == 2 and "moved" in stale.output
+    ready = httpx.get(f"{url}/readyz")
+    assert ready.status_code == 503 and "postgresql" not in ready.text and "moved" in caplog.text

@@ -33,18 +33,20 @@ def load(file: Path | None, url: str | None = None) -> "Config":
     return load(file, store=url)
 
 
-def open_store(settings: "Config", *, create: bool = False) -> "Store":
+def open_store(settings: "Config", *, create: bool = False, moved_ok: bool = False) -> "Store":
     from turnseal.store import Store
 
     opened = Store(settings.store, settings.key_file, create=create)
     click.get_current_context().call_on_close(opened.close)
+    if not moved_ok:  # or it would go on giving yesterday's answers
+        opened.check()
     return opened
 
 
-def open_core(settings: "Config") -> "Core":
+def open_core(settings: "Config", *, moved_ok: bool = False) -> "Core":
     from turnseal.guard.core import Core
 
-    core = Core(settings, open_store(settings))
+    core = Core(settings, open_store(settings, moved_ok=moved_ok))
     click.get_current_context().call_on_close(core.tallies.flush)
     return core
 
@@ -59,11 +61,11 @@ def credential() -> str:
     return secret
 
 
-def sign_in(settings: "Config") -> "Operator":
+def sign_in(settings: "Config", *, moved_ok: bool = False) -> "Operator":
     from turnseal.guard.operator import Operator
 
     secret = credential()
-    return Operator(open_core(settings), secret)
+    return Operator(open_core(settings, moved_ok=moved_ok), secret)
 
 
 def operator(command: Command) -> Command:

@@ -28,6 +28,7 @@ def serve(
             "TURNSEAL_API_KEY is short enough to guess: use 16 characters or more.", err=True
         )
     with chosen.guard() as guard:
+        guard.core.store.check()
         settings = guard.core.config
         if workers > 1 and guard.core.store.keys.path is None:
             raise click.UsageError("Workers can't share a store in memory. Name a file.")

@@ -28,7 +28,7 @@ def move(target: str, config: Path | None, store: str | None) -> None:
     """Move from SQLite to an empty PostgreSQL database. The old store then refuses all writes."""
     from turnseal.guard import custody
 
-    access = options.sign_in(options.load(config, store)).access
+    access = options.sign_in(options.load(config, store), moved_ok=True).access  # to finish a move
     key_file = options.load(config, target).key_file or Path()
     copied = custody.move(access, target, key_file)
     _report("Moved", copied, "Set `store` to the new URL, and restart every server.")

@@ -1,7 +1,7 @@
 """What operators do."""
 
 from turnseal import audit, limits
-from turnseal.errors import Denied, InvalidInput, NotFound
+from turnseal.errors import Conflict, Denied, InvalidInput, NotFound
 from turnseal.gate import Approval, approvals, controls
 from turnseal.gate.approvals import Verdict
 from turnseal.gate.controls import Control, Kind
@@ -181,6 +181,10 @@ class Operator:
             tx.lock("keys")
             if not retire:
                 self._store.keys.rotate()
+            elif [key.id for key in self._store.keys.contents().keys["wrap"]] == [
+                tx.wrapping_key()
+            ]:
+                raise Conflict("There are no old keys to retire. Run `turnseal keys rotate` first.")
             state = "retired" if retire else "rotated"
             audit.record(tx, tx.owner(EVERY_TENANT), "keys", "", state=state, by=me.name)
         self._store.rewrap()

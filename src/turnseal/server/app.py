@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from turnseal.errors import Denied, InvalidInput, NotFound, TurnsealError
+from turnseal.errors import Denied, InvalidInput, NotFound, TurnsealError, Unavailable
 from turnseal.guard import Guard
 from turnseal.operate import doctor
 from turnseal.server import (
@@ -30,6 +30,7 @@ from turnseal.server import (
 from turnseal.server.admission import Ticket
 from turnseal.server.connection import Door
 from turnseal.server.gateway import Gateway
+from turnseal.server.logs import note_fault
 from turnseal.server.protocols.anthropic import AnthropicMessages
 from turnseal.server.protocols.base import Protocol
 from turnseal.server.protocols.chat import ChatCompletions
@@ -118,11 +119,17 @@ async def _embeddings(guard: Guard, upstream: Upstream, request: Request) -> Res
 
 
 async def _ready(guard: Guard, _: Request) -> Response:
-    await guard.core.run(guard.core.store.check)
+    try:
+        await guard.core.run(guard.core.store.check)
+    except Unavailable as error:  # anyone may ask, and the cause names files and hosts
+        note_fault(error)
+        return wire.failure(Unavailable("The store can't be used. The server's log has the cause."))
     return wire.json({"status": "ready"})
 
 
 async def _failure(request: Request, error: Exception) -> Response:
+    if isinstance(error, TurnsealError):
+        note_fault(error)
     if isinstance(error, Refusal):
         return error.response
     if isinstance(error, HTTPException):

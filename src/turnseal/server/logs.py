@@ -3,10 +3,30 @@
 import copy
 import json
 import logging
+import re
+import time
 import traceback
 from datetime import UTC, datetime
 
 from turnseal.alerts.settings import TelemetrySettings
+from turnseal.errors import RateLimited, TurnsealError
+
+_QUIET = 10  # seconds between two lines about one kind of fault
+_log = logging.getLogger("turnseal")
+_logged: dict[str, float] = {}
+
+
+def note_fault(error: TurnsealError) -> None:
+    """Tell the operator what callers are being told, without a line for each request."""
+    now = time.monotonic()
+    if (error.status < 500 and not isinstance(error, RateLimited)) or now < _logged.get(
+        error.code, 0
+    ):
+        return
+    _logged[error.code], cause = now + _QUIET, str(error)
+    if not cause.startswith("The store failed"):  # others may go on to quote a conversation
+        cause = re.split(r"[:.] ", cause, maxsplit=1)[0]
+    _log.warning("Requests are failing with `%s`: %s", error.code, cause)
 
 
 class LogFormat(logging.Formatter):
@@ -17,8 +37,8 @@ class LogFormat(logging.Formatter):
         self._json, self._quotes = settings.logs == "json", settings.exception_text
 
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        line = {"time": time, "severity": record.levelname, "logger": record.name}
+        when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": when, "severity": record.levelname, "logger": record.name}
         if self._json and (fields := getattr(record, "turnseal", None)):
             return json.dumps(line | fields)
         message, stack = self._message(record), list[str]()

@@ -3,9 +3,12 @@
 import contextlib
 import gc
 import math
+import multiprocessing
 import os
+import signal
 import socket
 import sys
+import threading
 from pathlib import Path
 
 import msgspec
@@ -105,7 +108,15 @@ class _Workers(Multiprocess):
 
 
 def worker() -> Starlette:
+    threading.Thread(target=_follow_parent, name="turnseal-parent", daemon=True).start()
     return _app(msgspec.json.decode(os.environ[_HANDOVER], type=Options).guard())
+
+
+def _follow_parent() -> None:
+    """Or after `kill -9` of the parent, its workers would keep the port from a restart."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _app(guard: Guard) -> Starlette:

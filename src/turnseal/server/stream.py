@@ -17,6 +17,7 @@ from turnseal.messages import Message, fields
 from turnseal.parsing import Json, load_json
 from turnseal.server import replies
 from turnseal.server.admission import ClientGone, Ticket
+from turnseal.server.logs import note_fault
 from turnseal.server.protocols.base import Protocol
 from turnseal.server.upstream import Upstream
 
@@ -129,6 +130,7 @@ class Stream(Response):
             raise UpstreamError(f"The upstream's reply can't be used: {error}.") from None
 
     def _failure(self, error: TurnsealError) -> bytes:
+        note_fault(error)
         self._events.failure(self._problem(error))
         return self._events.flush()
 

@@ -128,6 +128,8 @@ def _parse_large(data: bytes) -> Json:
 
 
 def parse(data: bytes) -> Json:
+    if data.startswith(b"\x1f\x8b"):
+        raise InvalidInput("The request body is gzipped. Send it uncompressed.")
     check_values(data, limits.VALUES)
     body = load_json(data.removeprefix(b"\xef\xbb\xbf"))
     if not isinstance(body, dict):
