@@ -26,8 +26,8 @@ from turnseal import limits
 from turnseal.server import logs
 
 provider = providers.provider
-HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nx-api-key: test-key\r\n"
-READY = b"GET /readyz HTTP/1.1\r\n"
+HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\nx-api-key: test-key\r\n"
+READY = b"GET /readyz HTTP/1.1\r\nhost: x\r\n"
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +80,7 @@ def test_clients_that_never_finish_a_request_are_dropped(server):
         "headers": (HEAD + b"x: ", b"a", b""),
         "body": (HEAD + b"content-length: 99999\r\n\r\n", b" ", b"HTTP/1.1 408"),
         "refused body": (
-            b"POST /v1/messages HTTP/1.1\r\ncontent-length: 99999\r\n\r\n",
+            b"POST /v1/messages HTTP/1.1\r\nhost: x\r\ncontent-length: 99999\r\n\r\n",
             b" ",
             b"HTTP/1.1 401",
         ),
