@@ -72,7 +72,7 @@ class Connection(HttpToolsProtocol):
         self._door.connections.pop(self, None)
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._head += len(data)
         super().data_received(data)
         if len(self.pipeline) > limits.PIPELINED:
