@@ -6,6 +6,7 @@ never count, and have threads left over, so the kill switch is in reach under an
 
 import asyncio
 import functools
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -42,7 +43,8 @@ class Admission:
         threads, patience = settings.threads, settings.queue_wait
         self.screening = Lane(threads // 2, patience)
         self.small = Lane(threads, patience)
-        self.large = Lane(threads * 3 // 4, patience)
+        # Long scans that outnumber the cores finish no sooner, and starve the event loop.
+        self.large = Lane(min(threads * 3 // 4, max(os.cpu_count() or 0, 3)), patience)
         # What the model has answered is never refused.
         self.relaying = Lane(threads)
         self.recording = Lane(threads)
