@@ -101,7 +101,7 @@ def read(tx: Transaction, destination: str, ids: Sequence[str]) -> list[Notice]:
     found = []
     for id, event, at, tenant, subject, principal, about, body in rows:
         keeper, user = tx.owner_of(tenant, principal), about and tx.owner_of(tenant, about)
-        fields = {"user": tx.name_of(user).removeprefix("user:")} if user else {}
+        fields = {"user": tx.user_of(user)} if user else {}
         with contextlib.suppress(Unavailable):  # a damaged row must not block those behind it
             fields |= keeper.decrypt(body, dict) if keeper else {}
         found.append(Notice(id, event, at, tenant, subject, {**fields}))

@@ -111,5 +111,5 @@ def _gave(tx: Transaction, owner: Owner, tenant: str, grant: bytes) -> bool:
 
 def _named(tx: Transaction, control: Control, principal: str) -> Control:
     owner = tx.owner_of(control.tenant, principal)
-    name = tx.name_of(owner).removeprefix("user:") if owner else "(erased)"
+    name = tx.user_of(owner) if owner else "(erased)"
     return msgspec.structs.replace(control, user=name or None)

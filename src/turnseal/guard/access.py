@@ -14,7 +14,7 @@ from turnseal.errors import Denied, InvalidInput, NotFound
 from turnseal.identity import DEFAULT_TENANT, EVERY_TENANT, Principal, credentials, sessions
 from turnseal.identity.credentials import Credential, Kind, Rights
 from turnseal.identity.principal import check_name
-from turnseal.store import Owner, Store, Transaction
+from turnseal.store import Store, Transaction
 from turnseal.store.tenants import PROBE_TENANT
 
 _RIGHTS: tuple[Rights, ...] = get_args(Rights)
@@ -108,10 +108,6 @@ def within_reach(tx: Transaction, me: Credential, machine: Machine[Body], id: st
 
 def is_own(me: Credential, user: str) -> bool:
     return me.kind == "operator" and user.casefold() == me.name.casefold()
-
-
-def user_of(tx: Transaction, owner: Owner) -> str:
-    return tx.name_of(owner).removeprefix("user:")
 
 
 def refuse_own_request(me: Credential, user: str) -> None:

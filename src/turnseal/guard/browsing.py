@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from turnseal import audit
 from turnseal.audit.redaction import redact
 from turnseal.errors import NotFound
-from turnseal.guard.access import Access, reaches, tenant_for, tenant_of, user_of
+from turnseal.guard.access import Access, reaches, tenant_for, tenant_of
 from turnseal.identity import Principal
 from turnseal.identity.credentials import Credential
 from turnseal.memory import Record, incidents
@@ -105,7 +105,7 @@ def _read(tx: Transaction, me: Credential, ids: Collection[str], subject: str) -
         for each in incidents.read(tx, tenant, theirs):
             status = "current" if each.live else "replaced"
             status = "quarantined" if each.record.id in held else status
-            found.append(Listed(each.record, tenant, user_of(tx, each.owner), status))
+            found.append(Listed(each.record, tenant, tx.user_of(each.owner), status))
         audit.record(tx, tx.owner(tenant), "read", subject, what="memory", ids=theirs, by=me.name)
     return found
 

@@ -9,6 +9,8 @@ from turnseal.audit.tallies import HOUR
 from turnseal.store import Transaction, tenants
 
 _COUNTED = 100  # what waits is counted only this far
+_WAITING = ("approval", "pending"), ("case", "review_required")
+_WAITS = "cases WHERE kind = ? AND state = ? AND (expires_at IS NULL OR expires_at > ?)"
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,7 @@ def waiting(tx: Transaction, among: Sequence[str]) -> dict[str, int]:
         return int(tx.all(sql, *given, *values)[0][0])
 
     return {
-        "approvals": count(
-            "cases WHERE kind = 'approval' AND state = 'pending' AND expires_at > ?", tx.now
-        )
-        + count("cases WHERE kind = 'case' AND state = 'review_required'"),
+        "approvals": sum(count(_WAITS, *each, tx.now) for each in _WAITING),
         "review": count("reviews WHERE state = 'open'"),
     }
 
@@ -61,11 +60,10 @@ def inbox(tx: Transaction, among: Sequence[str], after: str, limit: int) -> list
     since = after.partition("_")[2] if after.isidentifier() else ""
     ids = [
         id
-        for kind, state in (("approval", "pending"), ("case", "review_required"))
+        for kind, state in _WAITING
         for (id,) in tx.all(
-            "SELECT id FROM cases WHERE kind = ? AND state = ? AND id > ?"
-            f" AND (expires_at IS NULL OR expires_at > ?) AND {theirs} ORDER BY id LIMIT ?",
-            *(kind, state, f"{kind}_{since}", tx.now, *values, limit),
+            f"SELECT id FROM {_WAITS} AND id > ? AND {theirs} ORDER BY id LIMIT ?",
+            *(kind, state, tx.now, f"{kind}_{since}", *values, limit),
         )
     ]
     return sorted(ids, key=lambda id: id.partition("_")[2])[:limit]

@@ -7,7 +7,7 @@ from msgspec import Struct
 from turnseal import audit
 from turnseal.cases import Case
 from turnseal.errors import Conflict, InvalidInput, NotFound
-from turnseal.guard.access import Access, reaches, require, user_of, within_reach
+from turnseal.guard.access import Access, reaches, require, within_reach
 from turnseal.guard.core import Core
 from turnseal.guard.memory import SUMMARY_CHARS
 from turnseal.identity.credentials import Credential
@@ -182,7 +182,7 @@ def _report(tx: Transaction, id: str | None, status: str, tenant: str, cause: Ca
         records=sorted(id for id, _ in rows),
         conversations=sorted(id for id in ids if id.startswith("conv_")),
         reconfirm=[
-            Reconfirm(user_of(tx, p.owner), p.record.purpose, p.record.name)
+            Reconfirm(tx.user_of(p.owner), p.record.purpose, p.record.name)
             for p in preferences
             if p.live
         ],

@@ -12,7 +12,7 @@ from turnseal.audit.redaction import redact
 from turnseal.errors import Conflict, InvalidInput, NotFound
 from turnseal.gate.trail import Risk
 from turnseal.guard import queue, timeline
-from turnseal.guard.access import Access, reaches, refuse_own_request, user_of
+from turnseal.guard.access import Access, reaches, refuse_own_request
 from turnseal.guard.core import Core
 from turnseal.guard.queue import Entry, Verdict
 from turnseal.guard.state import Visit
@@ -61,7 +61,7 @@ class Review:
         last = self.entry(after) if after else None
         with self._acting("viewer") as (tx, me):
             return [
-                Queued(entry, user_of(tx, owner))
+                Queued(entry, tx.user_of(owner))
                 for entry in queue.page(tx, me.tenants, state, last)
                 if (owner := tx.owner_of(entry.tenant, entry.principal))
             ]
@@ -78,7 +78,7 @@ class Review:
             found = Transcript(
                 id=id,
                 tenant=owner.tenant,
-                user=user_of(tx, owner),
+                user=tx.user_of(owner),
                 way=conversation.way,
                 expired=turns.is_expired(conversation, tx.now, self._core.config.history.retention),
                 risk=round(conversation.risk, 3),
@@ -136,7 +136,7 @@ class Review:
     def _rule(self, id: str, verdict: Verdict, seen: int | None) -> Entry:
         with self._acting("approver") as (tx, me):
             owner, conversation = _find(tx, me, id)
-            refuse_own_request(me, user_of(tx, owner))
+            refuse_own_request(me, tx.user_of(owner))
             seen = _last_change(tx, id) if seen is None else seen
             said = timeline.messages(tx, owner, id, conversation.head) if verdict in _LABELS else []
         copy = redact(msgspec.to_builtins(list(map(chat.encode_message, said))))
@@ -233,7 +233,7 @@ def _correct(tx: Transaction, owner: Owner, settings: AccountSettings) -> dict[s
     """Leave the account only the risk that the user's other flagged conversations explain."""
     was = account.read(tx, owner, settings)
     others = [
-        (entry.risk * 0.5 ** (max(tx.now - entry.updated_at, 0) / settings.half_life))
+        account.faded(entry.risk, tx.now - entry.updated_at, settings)
         for entry in queue.of_principal(tx, owner.principal)
         if entry.state != "false_alarm"
     ]

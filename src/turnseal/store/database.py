@@ -284,6 +284,10 @@ class Transaction:
                 raise Conflict("This user was erased while the turn was under way.")
         self._connection.commit()
 
+    def user_of(self, owner: Owner) -> str:
+        """As people know them: a user's id, or `key:NAME` for a key that named none."""
+        return self.name_of(owner).removeprefix("user:")
+
     def name_of(self, owner: Owner) -> str:
         who = owner.tenant, owner.principal
         row = self.one(

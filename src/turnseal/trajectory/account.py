@@ -1,5 +1,7 @@
 """A principal's risk across conversations: the recent peak, fading by the turn and by the hour."""
 
+import math
+
 from msgspec import Struct, structs
 
 from turnseal.store import Owner, Transaction
@@ -26,10 +28,14 @@ class Account(Struct, frozen=True):
         return Account(score, self.claimed or turn.claimed, conversation)
 
 
+def faded(score: float, seconds: float, settings: AccountSettings) -> float:
+    return score * math.pow(0.5, max(seconds, 0) / settings.half_life)
+
+
 def read(tx: Transaction, owner: Owner, settings: AccountSettings) -> Account:
     sql = "SELECT score, claimed, conversation, at FROM accounts WHERE principal = ?"
     score, claimed, conversation, at = tx.one(sql, owner.principal) or (0, 0, "", tx.now)
-    score *= 0.5 ** (max(tx.now - at, 0) / settings.half_life)
+    score = faded(score, tx.now - at, settings)
     return Account(score, bool(claimed), conversation) if score > _GONE else Account()
 
 
