@@ -142,8 +142,8 @@ class Review:
         copy = redact(msgspec.to_builtins(list(map(chat.encode_message, said))))
         with self._acting("approver") as (tx, me):
             tx.lock(id)
-            owner, conversation = _find(tx, me, id)
             tx.lock_tenant(owner.tenant)
+            owner, conversation = _find(tx, me, id)  # under the lock, which an erasure holds too
             if _last_change(tx, id) > seen:
                 raise Conflict(
                     "This conversation was flagged or ruled on meanwhile. Read it again."
